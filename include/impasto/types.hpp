@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+namespace impasto {
+
+/// An index into a model's vocabulary.
+using Token = int32_t;
+
+/// How far one long task, such as a download, has come. `done == total` is reported once, at its end.
+struct Progress {
+  std::string_view task;
+  uint64_t done = 0;
+  uint64_t total = 0;
+};
+
+using ProgressCallback = std::function<void(const Progress&)>;
+
+/// Takes one line that the user should see but that is no error, such as the reason for a fall back.
+using NoticeCallback = std::function<void(std::string_view)>;
+
+}  // namespace impasto

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/program.hpp"
+
+namespace impasto {
+
+/// Memory on a back end's device. It must not outlive the back end.
+using Buffer = std::unique_ptr<void, std::function<void(void*)>>;
+
+/// A weight matrix [outputs, inputs] in whatever form its back end computes with. It must not outlive the back end.
+class Matrix {
+ public:
+  Matrix(int rows, int cols, size_t bytes) : rows_(rows), cols_(cols), bytes_(bytes) {}
+  Matrix(const Matrix&) = delete;
+  Matrix& operator=(const Matrix&) = delete;
+  virtual ~Matrix() = default;
+
+  int rows() const { return rows_; }
+  int cols() const { return cols_; }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  int rows_;
+  int cols_;
+  size_t bytes_;
+};
+
+struct BackendOptions {
+  /// The type of the key-value cache and, on a GPU, of weights and activations. Absent: the back end's best for
+  /// `stored`.
+  std::optional<DType> dtype;
+  DType stored = DType::bf16;  ///< The type of the checkpoint's matrices.
+  int threads = 0;             ///< CPU only. 0 is one per core that the process may use.
+};
+
+struct MemoryUse {
+  size_t available = 0;
+  size_t peak = 0;
+};
+
+/// A device that runs programs. One thread at a time may use it, and every call has finished when it returns.
+/// Failures are Errors; running out of memory leaves the back end usable.
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// For people: "CUDA (NVIDIA H100 80GB HBM3)".
+  virtual std::string description() const = 0;
+  virtual DType activation_dtype() const = 0;
+  virtual DType cache_dtype() const = 0;
+  /// The type in which a matrix stored as `stored` is held.
+  virtual DType matrix_dtype(DType stored) const = 0;
+  /// The row count, at least `rows`, to pad a batch to so that programs repeat often enough to be replayed.
+  virtual int padded_rows(int rows) const = 0;
+
+  virtual MemoryUse memory() const = 0;
+  /// Bytes per second that a plain read of a buffer far larger than the caches reaches.
+  virtual double measure_read_bandwidth() = 0;
+
+  /// Zero-filled, and aligned to 256 bytes.
+  virtual Buffer allocate(size_t bytes) = 0;
+  virtual void upload(void* target, const void* host, size_t bytes) = 0;
+  virtual void download(void* host, const void* source, size_t bytes) = 0;
+  virtual void copy(void* target, const void* source, size_t bytes) = 0;
+
+  /// Stacks the rows of dense host tensors, which have one width but any alignment and floating-point types.
+  /// The back end may use them in place, so they must outlive the matrix.
+  virtual std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) = 0;
+  /// Made on the device, with mean 0 and the given standard deviation. For timing: back ends need not agree on values.
+  virtual std::unique_ptr<Matrix> random_matrix(int rows, int cols, DType stored, float deviation, uint64_t seed) = 0;
+
+  /// Runs the operations as if in order, and fills one summary per draw.
+  virtual void run(const Program& program, std::span<RowSummary> summaries) = 0;
+  /// The same, and returns the seconds that each operation took.
+  virtual std::vector<double> profile(const Program& program, std::span<RowSummary> summaries) = 0;
+};
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options);
+
+/// Throws an Error that says why, when the build has no CUDA or the machine no driver, cuBLAS or suitable GPU.
+std::unique_ptr<Backend> make_cuda_backend(const BackendOptions& options);
+
+}  // namespace impasto

@@ -1,0 +1,1 @@
+impasto_module(core PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
