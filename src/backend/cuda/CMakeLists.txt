@@ -1,0 +1,5 @@
+if(NOT IMPASTO_HAS_CUDA)
+  add_library(impasto_cuda STATIC absent.cpp)
+  target_link_libraries(impasto_cuda PUBLIC impasto_core PRIVATE impasto_warnings)
+  return()
+endif()
