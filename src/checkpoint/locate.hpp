@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "impasto/types.hpp"
+
+namespace impasto {
+
+/// How much of a checkpoint the caller will read. Each set includes those before it.
+enum class FileSet : uint8_t {
+  config,  ///< config.json.
+  text,    ///< The generation config, the tokenizer and the chat templates.
+  all,     ///< The weights.
+};
+
+struct CheckpointRequest {
+  std::string model;  ///< A folder, or a Hub id: org/repo[/subfolder].
+  std::string revision = "main";
+  bool force_download = false;
+  FileSet files = FileSet::all;
+  ProgressCallback progress;  ///< May throw to cancel; the next download resumes where this one stopped.
+  NoticeCallback notice;
+};
+
+/// Returns the folder that holds the checkpoint, after fetching what huggingface_hub's cache lacks.
+std::filesystem::path locate_checkpoint(const CheckpointRequest& request);
+
+}  // namespace impasto
