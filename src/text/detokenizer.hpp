@@ -16,12 +16,17 @@ class Detokenizer {
   /// The text that `token` settles: empty while a character is incomplete.
   std::string push(Token token);
 
-  /// Ends the text, and returns what was held back.
+  /// Returns what was held back, as U+FFFD: no more bytes will complete it.
   std::string finish();
 
  private:
-  const Tokenizer* tokenizer_;
+  std::string release(bool at_end);
+
+  const bpe::Pipeline* pipeline_;
   bool skip_special_tokens_;
+  bool started_ = false;
+  int left_to_strip_;
+  std::string held_;  ///< The start of a character.
 };
 
 }  // namespace impasto

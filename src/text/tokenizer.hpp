@@ -12,6 +12,10 @@
 
 namespace impasto {
 
+namespace bpe {
+class Pipeline;
+}
+
 /// The BPE pipeline of a Hugging Face tokenizer.json. It is immutable, so threads may share it.
 class Tokenizer {
  public:
@@ -43,11 +47,10 @@ class Tokenizer {
 
  private:
   friend class Detokenizer;
-  struct Pipeline;
 
-  explicit Tokenizer(std::unique_ptr<const Pipeline> pipeline);
+  explicit Tokenizer(std::unique_ptr<const bpe::Pipeline> pipeline);
 
-  std::unique_ptr<const Pipeline> pipeline_;
+  std::unique_ptr<const bpe::Pipeline> pipeline_;
 };
 
 }  // namespace impasto
