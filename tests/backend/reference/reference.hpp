@@ -1,0 +1,81 @@
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "backend/reference/random_stream.hpp"
+#include "backend/reference/sampler.hpp"
+#include "backend/reference/shadow.hpp"
+
+namespace impasto::test {
+
+/// Every operation in double precision, on a shadow of a back end's memory. Beside each result it works out the error
+/// that the back end's types allow. Rounding errors are independent, so they add in squares, and the bounds stand at
+/// six standard deviations or more.
+class Reference {
+ public:
+  Reference(DType activation, DType cache) : activation_(activation), cache_(cache) {}
+
+  Shadow& memory() { return memory_; }
+  void set_matrix(const Matrix* matrix, std::vector<float> values) { matrices_[matrix] = std::move(values); }
+
+  /// For programs whose operations read each other's results: every element is computed, and may also be off by what
+  /// a few layers of rounding leave.
+  void expect_chains() { chained_ = true; }
+
+  /// Follows a program that `backend` has just run, and describes what it got wrong. Empty when all is well.
+  std::string check(const Program& program, Backend& backend, std::span<const RowSummary> summaries);
+
+ private:
+  using Vector = std::vector<double>;
+
+  struct CacheEntry {
+    Vector key;
+    Vector value;
+  };
+
+  void apply(const EmbedOp& op);
+  void apply(const CopyRowsOp& op);
+  void apply(const NormOp& op);
+  void apply(const CombineOp& op);
+  void apply(const LinearOp& op);
+  void apply(const MixOp& op);
+  void apply(const AttentionOp& op);
+  void apply(const RouteOp& op);
+  void apply(const ExpertsOp& op);
+  void apply(const SummarizeOp& op);
+
+  Vector normalize(Vector x, const Norm& norm);
+  Approx project(std::span<const double> x, std::span<const float> weights) const;
+  Approx activate(Activation activation, Approx x) const;
+  std::vector<Approx> run_expert(const ExpertsOp& op, int expert, const Vector& x) const;
+
+  Vector read_heads(const AttentionOp& op, const Tensor& tensor, int row, const Norm& norm, const Rope& rope);
+  CacheEntry& cache_entry(const AttentionOp& op, int slot);
+  std::vector<Approx> attend(std::span<const double> query, std::span<const CacheEntry* const> entries, size_t offset,
+                             double scale) const;
+
+  std::span<const float> matrix_row(const Matrix* matrix, int row) const;
+  /// Whether to compute one piece of an operation that has `work` multiplications in all. Large ones are sampled.
+  bool is_sampled(double work);
+  void write(const Tensor& tensor, int row, std::span<const Approx> values);
+
+  DType activation_;
+  DType cache_;
+  bool chained_ = false;
+  Shadow memory_;
+  std::map<const Matrix*, std::vector<float>> matrices_;
+  std::map<std::tuple<void*, int, int>, CacheEntry> cache_entries_;  ///< By page, layer and slot.
+  RandomStream sampling_{1};
+
+  // Of the program being checked.
+  const Program* program_ = nullptr;
+  std::span<const RowSummary> summaries_;
+  std::vector<std::string> summary_faults_;
+};
+
+}  // namespace impasto::test
