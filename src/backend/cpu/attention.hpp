@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/workers.hpp"
+
+namespace impasto::cpu {
+
+/// Attention over pages, in blocks of queries that share a key-value head.
+///
+/// A segment with few queries gives too few blocks to occupy the threads, so its context is cut into pieces whose
+/// results are merged. The cuts depend on the context alone, and so results do not depend on the number of threads.
+class Attention {
+ public:
+  Attention(Workers& workers, DType cache_dtype) : workers_(workers), cache_dtype_(cache_dtype) {}
+
+  void run(const AttentionOp& op, const KvLayout& layout);
+
+ private:
+  /// Queries are numbered row by row, and within a row by their place among the heads that share `kv_head`.
+  struct Piece {
+    int kv_head = 0;
+    int first_query = 0;
+    int queries = 0;
+    int first_page = 0;
+    int end_page = 0;
+    int siblings = 1;  ///< How many pieces the block was cut into. They stand together.
+    int partial = 0;   ///< With siblings, its first row of partial results.
+  };
+
+  void rotate_and_store(const AttentionOp& op, const KvLayout& layout, int row) const;
+  void plan(const AttentionOp& op, const KvLayout& layout);
+  void attend(const AttentionOp& op, const KvLayout& layout, const Piece& piece, float* scratch) const;
+  void merge(const AttentionOp& op, const Piece& first) const;
+
+  Workers& workers_;
+  DType cache_dtype_;
+  std::vector<Piece> pieces_;
+  std::vector<int> cut_blocks_;  ///< The first piece of each block that has several.
+  Scratch sum_memory_;
+  Scratch state_memory_;
+  Rows partial_sums_;
+  SoftmaxState* partial_states_ = nullptr;
+};
+
+}  // namespace impasto::cpu

@@ -1,0 +1,70 @@
+#include "backend/cpu/kernels.hpp"
+
+// Highway includes this file again for each target. The headers in simd/ have no guards for that reason.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels.cpp"
+
+// clang-format off
+#include "backend/cpu/simd/targets.hpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backend/cpu/simd/vectors.hpp"
+#include "backend/cpu/simd/formats.hpp"
+#include "backend/cpu/simd/elementwise.hpp"
+#include "backend/cpu/simd/tiles.hpp"
+#include "backend/cpu/simd/products.hpp"
+#include "backend/cpu/simd/flash_attention.hpp"
+#include "backend/cpu/simd/vocabulary.hpp"
+// clang-format on
+
+namespace impasto::cpu::HWY_NAMESPACE {
+
+const Kernels* kernels() {
+  static const Kernels table = {
+      .target = HWY_TARGET == HWY_AVX3 ? "AVX-512" : (kPortable ? "portable" : hwy::TargetName(HWY_TARGET)),
+      .panel_rows = kPanelRows,
+      .few_rows = kFewRows,
+      .decode = decode,
+      .encode = encode,
+      .normalize = normalize,
+      .scale = scale,
+      .add_scaled = add_scaled,
+      .activate = activate,
+      .gated_update = gated_update,
+      .sum_of_squares = sum_of_squares,
+      .rotate = rotate,
+      .transpose = transpose,
+      .multiply_few = multiply_few,
+      .multiply_packed = multiply_packed,
+      .multiply_add = multiply_add,
+      .attend = attend,
+      .soft_cap = soft_cap,
+      .temper = temper,
+      .exponentiate = exponentiate,
+      .read_memory = read_memory,
+  };
+  return &table;
+}
+
+}  // namespace impasto::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace impasto::cpu {
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> supported;
+#if HWY_TARGETS & ~HWY_STATIC_TARGET & HWY_AVX3
+  if ((hwy::SupportedTargets() & HWY_AVX3) != 0) supported.push_back(N_AVX3::kernels());
+#endif
+#if HWY_TARGETS & ~HWY_STATIC_TARGET & HWY_AVX2
+  if ((hwy::SupportedTargets() & HWY_AVX2) != 0) supported.push_back(N_AVX2::kernels());
+#endif
+  // What the compiler may assume of every processor: NEON on Arm, and the portable code on x86.
+  supported.push_back(HWY_STATIC_DISPATCH(kernels)());
+  return supported;
+}
+
+}  // namespace impasto::cpu
+#endif

@@ -1,0 +1,163 @@
+#include "backend/cpu/linear.hpp"
+
+#include <algorithm>
+
+#include "backend/cpu/host_matrix.hpp"
+
+namespace impasto::cpu {
+namespace {
+
+constexpr size_t kBlockFloats = size_t{kBlockRows} * kBlockColumns;
+
+/// Rows an odd number of cache lines apart do not compete for the same few sets of the cache.
+int spread_stride(int cols) { return padded(cols) | kMostLanes; }
+
+/// The widest run of columns, halving from `most`, that still gives every thread `tasks_each` tasks.
+int balanced_width(int cols, int most, int least, int blocks, int threads, int tasks_each) {
+  int width = most;
+  while (width > least && blocks * divide_up(cols, width) < threads * tasks_each) width /= 2;
+  return width;
+}
+
+/// `y` and `up` are one row's products with the two halves of a gated matrix; `up` is null without a gate.
+void finish_row(const Kernels& kernels, const LinearOp& op, float* y, float* up, int first_col, int cols, float* out) {
+  if (op.bias) {
+    const float* bias = op.bias.row<float>(0) + first_col;
+    kernels.add_scaled(y, bias, 1, cols, y);
+    if (up != nullptr) kernels.add_scaled(up, bias + op.out.cols, 1, cols, up);
+  }
+  if (op.accumulate) {
+    kernels.add_scaled(out, y, 1, cols, out);
+  } else {
+    kernels.activate(op.activation, y, up, cols, out);
+  }
+}
+
+}  // namespace
+
+void Linear::run(const LinearOp& op) {
+  const RowGroup all = {0, op.out.rows, 0};
+  run(op, {&all, 1}, {});
+}
+
+void Linear::run(const LinearOp& op, std::span<const RowGroup> groups, std::span<const int> sources) {
+  auto* prepared = prepared_.reserve<float>(divide_into_blocks(groups, op.in.cols));
+  prepare(op, sources, prepared);
+
+  const int width = columns_per_task(op);
+  const int runs = divide_up(op.out.cols, width);
+  workers_.for_each(static_cast<int>(blocks_.size()) * runs, 3 * kBlockFloats, [&](int task, float* scratch) {
+    const Block& block = blocks_[task / runs];
+    const int first_col = task % runs * width;
+    multiply(op, block, prepared + block.offset, first_col, std::min(width, op.out.cols - first_col), scratch);
+  });
+}
+
+size_t Linear::divide_into_blocks(std::span<const RowGroup> groups, int depth) {
+  const Kernels& kernels = workers_.kernels();
+  blocks_.clear();
+  size_t offset = 0;
+  size_t all_rows = 0;
+  for (const RowGroup& group : groups) {
+    for (int row = 0; row < group.rows; row += kBlockRows) {
+      const int rows = std::min(kBlockRows, group.rows - row);
+      const bool packed = rows > kernels.few_rows;
+      blocks_.push_back({{group.first_row + row, rows, group.first_weight_row}, packed, offset});
+      offset += static_cast<size_t>(packed ? round_up(rows, kernels.panel_rows) : rows) * spread_stride(depth);
+    }
+    all_rows += group.rows;
+  }
+  // Room for any grouping of as many rows, so that other routing allocates nothing.
+  blocks_.reserve(std::min(all_rows, groups.size() + all_rows / kBlockRows));
+  const size_t most_packed_groups = std::min(groups.size(), all_rows / (kernels.few_rows + 1));
+  return (all_rows + most_packed_groups * kernels.panel_rows) * spread_stride(depth);
+}
+
+void Linear::prepare(const LinearOp& op, std::span<const int> sources, float* prepared) {
+  const Kernels& kernels = workers_.kernels();
+  const int depth = op.in.cols;
+  const int stride = spread_stride(depth);
+  const int panel_rows = kernels.panel_rows;
+  int panels = 0;
+  for (const Block& block : blocks_) panels = std::max(panels, divide_up(block.rows, panel_rows));
+
+  const auto prepare_panel = [&](int task, float* scratch) {
+    const Block& block = blocks_[task / panels];
+    const int first = task % panels * panel_rows;
+    const int rows = std::min(panel_rows, block.rows - first);
+    if (rows <= 0) return;
+    const Rows normalized = block.packed ? Rows{scratch, stride} : Rows{prepared + block.offset, stride}.from(first, 0);
+    for (int i = 0; i < rows; ++i) {
+      const int row = block.first_row + first + i;
+      kernels.normalize(op.in.row<float>(sources.empty() ? row : sources[row]), depth, op.norm, normalized[i]);
+      std::fill(normalized[i] + depth, normalized[i] + padded(depth), 0.0F);
+    }
+    if (!block.packed) return;
+    std::fill(normalized[rows], normalized[panel_rows], 0.0F);
+    float* panel = prepared + block.offset + static_cast<size_t>(first) * depth;
+    kernels.transpose(normalized.read_only(), panel_rows, depth, {panel, panel_rows});
+  };
+  workers_.for_each(static_cast<int>(blocks_.size()) * panels, static_cast<size_t>(panel_rows) * stride, prepare_panel);
+}
+
+int Linear::columns_per_task(const LinearOp& op) const {
+  // Short tasks let threads finish together. A packed block wants long ones, to repay bringing its rows into cache.
+  const bool packed = std::any_of(blocks_.begin(), blocks_.end(), [](const Block& block) { return block.packed; });
+  return balanced_width(op.out.cols, kBlockColumns, kTileColumns, static_cast<int>(blocks_.size()), workers_.threads(),
+                        packed ? 10 : 32);
+}
+
+void Linear::multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,
+                      float* scratch) const {
+  const Kernels& kernels = workers_.kernels();
+  const auto product = [&](int first_weight_row, Rows out) {
+    HostMatrix::of(op.weight).for_each_run(first_weight_row, cols, [&](const Weights& weights, int col) {
+      if (block.packed) {
+        kernels.multiply_packed(prepared, block.rows, weights, out.from(0, col), scratch + 2 * kBlockFloats);
+      } else {
+        kernels.multiply_few({prepared, spread_stride(weights.cols)}, block.rows, weights, out.from(0, col));
+      }
+    });
+  };
+  const Rows y = {scratch, kBlockColumns};
+  const Rows up = {scratch + kBlockFloats, kBlockColumns};
+  product(block.first_weight_row + first_col, y);
+  if (op.gated) product(block.first_weight_row + op.out.cols + first_col, up);
+
+  const Rows out = rows_of(op.out).from(block.first_row, first_col);
+  for (int row = 0; row < block.rows; ++row) {
+    finish_row(kernels, op, y[row], op.gated ? up[row] : nullptr, first_col, cols, out[row]);
+  }
+}
+
+void run_mix(Workers& workers, const MixOp& op) {
+  constexpr int kMixRows = 256;
+  constexpr int kMixDepth = 256;
+  const Kernels& kernels = workers.kernels();
+  const HostMatrix& table = HostMatrix::of(op.table);
+  const int blocks = divide_up(op.out.rows, kMixRows);
+  const int width = balanced_width(op.out.cols, 128, kMostLanes, blocks, workers.threads(), 4);
+  const int runs = divide_up(op.out.cols, width);
+  const int stride = spread_stride(width);
+
+  workers.for_each(blocks * runs, size_t{kMixRows + kMixDepth} * stride, [&](int task, float* scratch) {
+    const int first_row = task / runs * kMixRows;
+    const int first_col = task % runs * width;
+    const int rows = std::min(kMixRows, op.out.rows - first_row);
+    const int cols = std::min(width, op.out.cols - first_col);
+    const Rows decoded = {scratch, stride};
+    const Rows sums = decoded.from(kMixDepth, 0);
+    std::fill(decoded[0], sums[rows], 0.0F);
+    for (int first = 0; first < table.rows();) {
+      const Weights weights = table.rows_from(first, kMixDepth);
+      for (int k = 0; k < weights.rows; ++k) kernels.decode(weights.row(k), weights.dtype, first_col, cols, decoded[k]);
+      const ConstRows shares = rows_of(op.shares).from(first_row, first).read_only();
+      kernels.multiply_add(shares, rows, weights.rows, decoded.read_only(), cols, sums);
+      first += weights.rows;
+    }
+    const Rows out = rows_of(op.out).from(first_row, first_col);
+    for (int row = 0; row < rows; ++row) kernels.scale(sums[row], op.scale, cols, out[row]);
+  });
+}
+
+}  // namespace impasto::cpu
