@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -47,7 +48,7 @@ class WeightFiles {
     StoredTensor tensor;
     size_t bytes = 0;
     size_t file = 0;
-    std::string unsupported_type;
+    std::optional<std::string> unsupported_type;
   };
 
   void add_file(const std::filesystem::path& path);

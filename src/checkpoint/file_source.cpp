@@ -1,0 +1,111 @@
+#include "checkpoint/file_source.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "checkpoint/mapped_file.hpp"
+#include "checkpoint/names.hpp"
+#include "checkpoint/other_formats.hpp"
+#include "checkpoint/safetensors.hpp"
+#include "core/error.hpp"
+
+namespace impasto {
+namespace {
+
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// The tokenizer comes last, so that a cache which holds it holds the optional files too.
+constexpr std::array kTextFiles = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
+                                   "chat_template.jinja",    "chat_template.json",    kTokenizerFile};
+
+/// Mistral's own copy of the weights, adapters, and the "._" files that macOS leaves on other disks do not count.
+bool holds_weights(const std::string& name) {
+  const std::string lower = lowercase(name);
+  return lower.ends_with(".safetensors") && !lower.starts_with("consolidated") && !lower.starts_with("adapter") &&
+         !lower.starts_with('.');
+}
+
+bool holds_pickled_weights(const std::string& name) {
+  return name != "training_args.bin" && (name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth"));
+}
+
+std::vector<std::string> indexed_shards(FileSource& source) {
+  source.fetch({kIndexFile});
+  std::vector<std::string> shards = read_shard_names(source.folder() / kIndexFile);
+  for (const std::string& shard : shards) {
+    if (source.has(shard)) continue;
+    fail(ErrorKind::bad_checkpoint, "{} lacks the shard {} that its {} names; get a complete copy of the model",
+         quote(source.label()), quote(shard), kIndexFile);
+  }
+  return shards;
+}
+
+}  // namespace
+
+bool FolderSource::has(const std::string& name) {
+  // A file that cannot be examined counts, so that reading it reports the real cause.
+  std::error_code ignored;
+  return status(folder_ / name, ignored).type() != std::filesystem::file_type::not_found;
+}
+
+std::vector<std::string> FolderSource::list() {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder_, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename().string());
+  }
+  if (error) {
+    fail(ErrorKind::not_found, "cannot list {}: {}; check the path and its permissions", quote(label()),
+         error.message());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+void FolderSource::fetch(const std::vector<std::string>& names) {
+  for (const std::string& name : names) refuse_other_formats(MappedFile(folder_ / name));
+}
+
+void FolderSource::refuse_gguf() {
+  for (const std::string& name : list()) {
+    if (lowercase(name).ends_with(".gguf")) refuse_other_formats(MappedFile(folder_ / name));
+  }
+}
+
+std::vector<std::string> weight_file_names(FileSource& source) {
+  if (source.has(kWeightsFile)) return {kWeightsFile};
+  if (source.has(kIndexFile)) return indexed_shards(source);
+
+  std::vector<std::string> names = source.list();
+  if (std::ranges::any_of(names, holds_weights)) {
+    std::erase_if(names, [](const std::string& name) { return !holds_weights(name); });
+    return names;
+  }
+  source.refuse_gguf();
+  if (const auto pickled = std::ranges::find_if(names, holds_pickled_weights); pickled != names.end()) {
+    fail(ErrorKind::unsupported,
+         "{} has only pickled weights ({}), and Impasto reads safetensors; save them again with save_pretrained()",
+         quote(source.label()), quote(*pickled));
+  }
+  fail(ErrorKind::not_found, "{} has no {}; name a folder or repository that holds the model's weights",
+       quote(source.label()), kWeightsFile);
+}
+
+std::vector<std::string> needed_file_names(FileSource& source, FileSet set) {
+  if (!source.has(kConfigFile)) {
+    source.refuse_gguf();
+    fail(ErrorKind::not_found, "{} has no {}; name the folder or subfolder that holds the model", quote(source.label()),
+         kConfigFile);
+  }
+  std::vector<std::string> names = {kConfigFile};
+  if (set == FileSet::config) return names;
+  for (const char* name : kTextFiles) {
+    if (source.has(name)) names.emplace_back(name);
+  }
+  if (set == FileSet::text) return names;
+  for (std::string& name : weight_file_names(source)) names.push_back(std::move(name));
+  return names;
+}
+
+}  // namespace impasto

@@ -1,0 +1,2 @@
+impasto_tests(checkpoint impasto_checkpoint)
+impasto_test_program(checkpoint_probe SOURCES checkpoint_probe.cpp LIBRARIES impasto_checkpoint)
