@@ -28,7 +28,8 @@ std::string read_file(const std::filesystem::path& path, size_t most_bytes) {
 
   std::string contents;
   std::error_code unknown_for_pipes;
-  if (const auto size = file_size(path, unknown_for_pipes); size <= most_bytes) contents.reserve(size);
+  const auto size = file_size(path, unknown_for_pipes);
+  if (!unknown_for_pipes && size <= most_bytes) contents.reserve(size);
 
   std::array<char, 1 << 16> block{};
   while (std::feof(file.get()) == 0) {

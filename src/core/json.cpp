@@ -26,6 +26,10 @@ void require_shallow_json(std::string_view text, std::string_view what, ErrorKin
 
 Json parse_json(std::string_view text, std::string_view what, ErrorKind kind) {
   require_shallow_json(text, what, kind);
+  // The library would take a zero byte for the end, and drop what follows.
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos) {
+    fail(kind, "{} is not valid JSON: it has a zero byte at offset {}; save it as UTF-8 text", what, zero);
+  }
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {

@@ -1,0 +1,1 @@
+impasto_tests(core impasto_core)
