@@ -22,8 +22,8 @@ bool touches_word(std::string_view before, std::string_view after) {
 }  // namespace
 
 AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std::move(tokens)) {
-  // Of tokens that normalize alike, the earliest is found.
-  std::ranges::stable_sort(tokens_, {}, content_of);
+  // Of tokens that normalize alike, the one with the lowest id is found.
+  std::ranges::sort(tokens_, {}, [](const AddedToken& token) { return std::pair(content_of(token), token.id); });
   tokens_.erase(std::ranges::unique(tokens_, {}, content_of).begin(), tokens_.end());
   for (const AddedToken& token : tokens_) {
     first_bytes_.set(static_cast<uint8_t>(token.content.front()));

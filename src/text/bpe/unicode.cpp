@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
+#include <tuple>
 #include <vector>
 
 #include <utf8proc.h>
@@ -34,6 +36,14 @@ size_t last_character_size(std::string_view text) {
 
 int combining_class(utf8proc_int32_t c) { return utf8proc_get_property(c)->combining_class; }
 
+/// By combining class; marks of one class keep their order.
+void order_marks(std::span<utf8proc_int32_t> marks) {
+  std::vector<std::tuple<int, size_t, utf8proc_int32_t>> keyed;
+  for (const utf8proc_int32_t mark : marks) keyed.emplace_back(combining_class(mark), keyed.size(), mark);
+  std::ranges::sort(keyed);
+  std::ranges::transform(keyed, marks.begin(), [](const auto& entry) { return std::get<2>(entry); });
+}
+
 // utf8proc_decompose orders marks in quadratic time, so a long run of them would stall it.
 void decompose(std::string_view text, bool compatibility, CodePoints& points) {
   const auto options = static_cast<utf8proc_option_t>(UTF8PROC_DECOMPOSE | (compatibility ? UTF8PROC_COMPAT : 0));
@@ -50,7 +60,7 @@ void decompose(std::string_view text, bool compatibility, CodePoints& points) {
   for (auto end = points.begin(); end != points.end();) {
     const auto marks = std::find_if_not(end, points.end(), is_starter);
     end = std::find_if(marks, points.end(), is_starter);
-    if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, combining_class);
+    if (end - marks > 1) order_marks({marks, end});
   }
 }
 
@@ -116,16 +126,16 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
   std::string normal;
   normal.reserve(text.size());
   CodePoints points;
-  for (auto at = text.begin(); at != text.end();) {
+  while (!text.empty()) {
     // ASCII is in every form already, but its last letter may take the marks that follow.
-    auto begin = std::find_if_not(at, text.end(), is_ascii);
-    const auto end = std::find_if(begin, text.end(), is_ascii);
-    if (begin != at) --begin;
-    normal.append(at, begin);
-    decompose({begin, end}, form.compatibility, points);
+    const size_t ascii = std::ranges::find_if_not(text, is_ascii) - text.begin();
+    const size_t begin = ascii == 0 ? 0 : ascii - 1;
+    const size_t end = std::find_if(text.begin() + ascii, text.end(), is_ascii) - text.begin();
+    normal += text.substr(0, begin);
+    decompose(text.substr(begin, end - begin), form.compatibility, points);
     if (form.composed) compose(points);
     for (const utf8proc_int32_t c : points) append_utf8(normal, c);
-    at = end;
+    text.remove_prefix(end);
   }
   return normal;
 }
