@@ -57,7 +57,7 @@ struct RowSummary {
   float entropy = 0;    ///< In nats.
   float kept_mass = 1;  ///< The sum of p over the tokens that the filters kept.
   /// Likeliest first. A plain array, because kernels write it.
-  TokenProbability top[kMostTopTokens] = {};  // NOLINT(modernize-avoid-c-arrays)
+  TokenProbability top[kMostTopTokens];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 }  // namespace impasto

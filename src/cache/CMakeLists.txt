@@ -1,0 +1,1 @@
+impasto_module(cache PUBLIC impasto_backend)

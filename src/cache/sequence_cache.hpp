@@ -1,0 +1,62 @@
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "backend/kv_layout.hpp"
+#include "cache/blocks.hpp"
+#include "cache/page_pool.hpp"
+#include "impasto/types.hpp"
+
+namespace impasto {
+
+/// The keys and values of one sequence, in pages of each cache group, and the tokens that they came from.
+class SequenceCache {
+ public:
+  /// The pools must outlive it.
+  explicit SequenceCache(std::deque<PagePool>& pools);
+
+  int length() const { return static_cast<int>(entries_.size()); }
+
+  /// How many of `tokens`, placed from `start` with this pattern, are already here with the same keys and values, up
+  /// to `most`. The cache can be truncated to just after them.
+  int reusable(int start, std::span<const Token> tokens, Blocks blocks, int most) const;
+
+  /// Forgets the positions from `length` on. A window keeps only kRollback positions more than it needs, so going
+  /// further back than that is possible only to 0.
+  void truncate(int length);
+
+  /// Takes the pages to store positions up to `end`. What a pass stores past length() is scratch until it is kept.
+  void reserve(int end);
+
+  /// Adds the rows of the positions [start, end), which begin at `first_row` of the batch, to each group's layout.
+  void lay_out(int start, int end, Blocks blocks, int first_row, std::span<KvLayout> layouts) const;
+
+  /// Keeps the keys and values that a pass stores for the next tokens.
+  void keep(std::span<const Token> tokens, Blocks blocks);
+
+  /// Returns the pages that have left their window. Not while a pass that was laid out has yet to run.
+  void release_old_pages();
+
+  static constexpr int kRollback = 128;
+
+ private:
+  struct Entry {
+    Token token;
+    int sees_until;  // with the tokens up to there, this fixes the keys and values
+  };
+
+  struct Pages {
+    PagePool* pool;
+    int released = 0;  // pages before the first one held
+    std::deque<PagePool::Page> held;
+  };
+
+  bool can_truncate(int length) const;
+
+  std::vector<Entry> entries_;
+  std::deque<Pages> groups_;
+};
+
+}  // namespace impasto
