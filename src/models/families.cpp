@@ -1,0 +1,39 @@
+#include "models/families.hpp"
+
+#include <fmt/format.h>
+
+#include "models/diffusion_gemma.hpp"
+#include "models/gemma3.hpp"
+#include "models/gemma4.hpp"
+#include "models/llama.hpp"
+#include "models/qwen.hpp"
+
+namespace impasto {
+
+const Family& find_family(const Config& config) {
+  using enum DecoderKind;
+  static const std::vector<Family> kFamilies = {
+      {"llama", load_llama, {autoregressive}},         {"mistral", load_mistral, {autoregressive}},
+      {"qwen2", load_qwen2, {autoregressive}},         {"qwen3", load_qwen3, {autoregressive}},
+      {"qwen3_moe", load_qwen3_moe, {autoregressive}}, {"gemma3", load_gemma3, {autoregressive}},
+      {"gemma3_text", load_gemma3, {autoregressive}},  {"gemma4", load_gemma4, {autoregressive}},
+      {"gemma4_text", load_gemma4, {autoregressive}},  {"diffusion_gemma", load_diffusion_gemma, {block, rolling}},
+  };
+
+  for (const char* key : {"quantization", "quantization_config"}) {
+    if (config.has(key)) {
+      config.refuse(key, "Impasto reads only float32, float16 and bfloat16 weights; use the unquantized repository",
+                    ErrorKind::unsupported);
+    }
+  }
+  const std::string model_type = config.text("model_type");
+  std::vector<std::string_view> known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return family;
+    known.push_back(family.model_type);
+  }
+  config.refuse("model_type", fmt::format("Impasto runs these architectures: {}", fmt::join(known, ", ")),
+                ErrorKind::unsupported);
+}
+
+}  // namespace impasto

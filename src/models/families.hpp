@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "core/config.hpp"
+#include "impasto/options.hpp"
+#include "models/network.hpp"
+#include "models/weights.hpp"
+
+namespace impasto {
+
+struct Family {
+  std::string_view model_type;
+  std::unique_ptr<Network> (*load)(const Config& config, const Weights& root);
+  std::vector<DecoderKind> decoders;  ///< Those that it can be run with; its own is first.
+};
+
+/// The family that a config.json names. Anything that Impasto cannot run is refused here, before weights are fetched.
+const Family& find_family(const Config& config);
+
+}  // namespace impasto

@@ -1,0 +1,115 @@
+#include "models/pass.hpp"
+
+namespace impasto {
+namespace {
+
+constexpr size_t kTensorAlignment = 256;
+constexpr size_t kInputAlignment = 16;
+
+Tensor take_tensor(Arena& arena, DType dtype, int rows, int cols) {
+  return Tensor::dense(arena.take(size_of(dtype) * rows * cols), dtype, rows, cols);
+}
+
+}  // namespace
+
+Pass::Pass(Backend& backend)
+    : activation_dtype_(backend.activation_dtype()),
+      scratch_(backend, kTensorAlignment),
+      lasting_(backend, kTensorAlignment),
+      inputs_(backend, kInputAlignment) {}
+
+void Pass::begin(const Batch& batch) {
+  batch_ = &batch;
+  for (Arena* arena : {&scratch_, &lasting_, &inputs_}) arena->clear();
+  program_.ops.clear();
+  program_.inputs.clear();
+  program_.input_bytes.clear();
+  phases_.clear();
+  logits_ = {};
+  tokens_ = input<Token>(batch.tokens);
+  positions_ = input<int>(batch.positions);
+  if (wants_summaries()) summary_rows_ = input<int>(batch.summary_rows);
+}
+
+void Pass::add(const Op& op) {
+  program_.ops.push_back(op);
+  phases_.push_back(phase_);
+}
+
+Tensor Pass::scratch(DType dtype, int rows, int cols) { return take_tensor(scratch_, dtype, rows, cols); }
+
+Tensor Pass::lasting(DType dtype, int rows, int cols) { return take_tensor(lasting_, dtype, rows, cols); }
+
+Tensor Pass::add_input(DType dtype, int size) {
+  const Tensor tensor = take_tensor(inputs_, dtype, 1, size);
+  const size_t bytes = round_up(tensor.row_bytes(), kInputAlignment);
+  const size_t offset = program_.input_bytes.size();
+  program_.input_bytes.resize(offset + bytes);
+  newest_input_ = program_.input_bytes.data() + offset;
+
+  std::vector<Input>& inputs = program_.inputs;
+  if (!inputs.empty() && inputs_.mark().used > bytes) {  // it follows the last one in the same block
+    inputs.back().size += bytes;
+  } else {
+    inputs.push_back({tensor.data, offset, bytes});
+  }
+  return tensor;
+}
+
+Tensor Pass::embed(const Matrix& table, Tensor ids, float scale) {
+  const Tensor out = floats(ids.cols, table.cols());
+  add(EmbedOp{.table = &table, .ids = ids, .scale = scale, .out = out});
+  return out;
+}
+
+Tensor Pass::gather(Tensor in, Tensor rows) {
+  const Tensor out = floats(rows.cols, in.cols);
+  add(CopyRowsOp{.in = in, .from = rows, .out = out});
+  return out;
+}
+
+Tensor Pass::normalize(Tensor in, const Norm& norm) {
+  const Tensor out = floats(in.rows, in.cols);
+  add(NormOp{.in = in, .norm = norm, .out = out});
+  return out;
+}
+
+void Pass::add_normalized(Tensor in, const Norm& norm, Tensor sum) {
+  add(NormOp{.in = in, .norm = norm, .addend = sum, .out = sum});
+}
+
+Tensor Pass::project(Tensor in, const Norm& norm, const Linear& linear) {
+  const Tensor out = activations(in.rows, linear.weight->rows());
+  add(LinearOp{.in = in, .norm = norm, .weight = linear.weight, .bias = linear.bias, .out = out});
+  return out;
+}
+
+Tensor Pass::linear(Tensor in, const Norm& norm, const Linear& linear, Activation activation) {
+  const Tensor out = floats(in.rows, linear.weight->rows());
+  add(LinearOp{
+      .in = in, .norm = norm, .weight = linear.weight, .bias = linear.bias, .activation = activation, .out = out});
+  return out;
+}
+
+void Pass::add_linear(Tensor in, const Linear& linear, Tensor sum) {
+  add(LinearOp{.in = in, .weight = linear.weight, .bias = linear.bias, .accumulate = true, .out = sum});
+}
+
+Tensor Pass::summary_rows(Tensor x) {
+  phase("head");
+  const std::vector<int>& rows = batch_->summary_rows;
+  const int count = static_cast<int>(rows.size());
+  int leading = 0;
+  while (leading < count && rows[leading] == leading) ++leading;
+  return leading == count ? x.row_slice(0, count) : gather(x, summary_rows_);
+}
+
+void Pass::summarize(Tensor hidden, const Norm& norm, const Linear& head, float soft_cap, Tensor probabilities) {
+  phase("head");
+  logits_ = linear(hidden, norm, head);
+  phase("vocabulary pass");
+  add(SummarizeOp{
+      .logits = logits_, .soft_cap = soft_cap, .keep_logits = batch_->keep_logits, .probabilities = probabilities});
+}
+
+}  // namespace impasto

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/ops.hpp"
+#include "core/config.hpp"
+
+namespace impasto {
+
+class WeightStore;
+
+/// Makes the rotary table that `parameters` describe: a config's `rope_parameters`, or its older `rope_scaling`.
+/// `theta` and `rotated_share` (partial_rotary_factor) hold where the parameters do not give their own.
+Rope load_rope(WeightStore& store, const Config& parameters, int head_size, float theta, int context,
+               float rotated_share = 1);
+
+/// Whichever of `rope_parameters` and `rope_scaling` the config has.
+Config rope_parameters(const Config& config);
+
+}  // namespace impasto
