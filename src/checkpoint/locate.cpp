@@ -94,7 +94,12 @@ class HubLocator {
 
   fs::path fetch(const std::string& commit) {
     HubSource source(hub_, cache_, id_, commit, request_);
-    source.fetch(needed_from_repository(source, request_.files));
+    const std::vector<std::string> names = needed_from_repository(source, request_.files);
+    if (request_.check_config) {
+      source.fetch({kConfigFile});
+      request_.check_config(source.folder() / kConfigFile);
+    }
+    source.fetch(names);
     // Last, so that an update that breaks off leaves the old copy in use.
     cache_.write_ref(request_.revision, commit);
     return source.folder();

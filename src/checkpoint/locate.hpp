@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "impasto/types.hpp"
@@ -22,6 +23,8 @@ struct CheckpointRequest {
   FileSet files = FileSet::all;
   ProgressCallback progress;  ///< May throw to cancel; the next download resumes where this one stopped.
   NoticeCallback notice;
+  /// Sees the config.json of a Hub model before its weights are fetched, and may throw to refuse it.
+  std::function<void(const std::filesystem::path&)> check_config;
 };
 
 /// Returns the folder that holds the checkpoint, after fetching what huggingface_hub's cache lacks.

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "impasto/types.hpp"
+
+namespace impasto {
+
+inline constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
+
+/// Where a checkpoint comes from.
+struct Source {
+  std::string model{kDefaultModel};  ///< A folder, or a Hub id: org/repo[/subfolder].
+  std::string revision = "main";
+  bool force_download = false;
+  ProgressCallback progress;  ///< May throw to cancel.
+  NoticeCallback notice;
+};
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+struct ChatOptions {
+  bool add_generation_prompt = true;
+  bool enable_thinking = false;
+  std::string variables;  ///< A JSON object of more variables for the template, such as tools. They override the rest.
+};
+
+class TextModel;
+
+/// A checkpoint's tokenizer and chat template. Copies share one immutable state, and threads may share a copy.
+class Processor {
+ public:
+  /// Fetches no weights.
+  static Processor load(const Source& source);
+  explicit Processor(std::shared_ptr<const TextModel> text) : text_(std::move(text)) {}
+
+  /// With `add_special_tokens`, the text gets those that the tokenizer puts around it, unless it spells them out.
+  /// The result of apply_chat_template needs none.
+  std::vector<Token> encode(std::string_view text, bool add_special_tokens = false) const;
+  std::string decode(std::span<const Token> tokens, bool skip_special_tokens = false) const;
+
+  bool has_chat_template() const;
+  std::string apply_chat_template(std::span<const Message> messages, const ChatOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<const TextModel> text_;
+};
+
+}  // namespace impasto

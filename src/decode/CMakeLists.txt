@@ -1,0 +1,1 @@
+impasto_module(decode PUBLIC impasto_core)

@@ -1,0 +1,13 @@
+#include "decode/decoders.hpp"
+
+#include "decode/autoregressive.hpp"
+#include "decode/block.hpp"
+
+namespace impasto {
+
+std::unique_ptr<Decoder> make_decoder(DecoderKind kind, const Task& task, Reply& reply) {
+  if (kind == DecoderKind::block) return make_block_decoder(task, reply);
+  return make_autoregressive_decoder(task, reply);
+}
+
+}  // namespace impasto

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "impasto/result.hpp"
+#include "impasto/types.hpp"
+
+namespace impasto {
+
+struct DraftPosition {
+  Token token = 0;
+  float confidence = 0;
+  bool is_shown = false;
+};
+
+/// Hears what a decoder writes.
+class ReplyListener {
+ public:
+  ReplyListener() = default;
+  ReplyListener(const ReplyListener&) = delete;
+  ReplyListener& operator=(const ReplyListener&) = delete;
+  virtual ~ReplyListener() = default;
+
+  /// Returns whether the text now holds a stop string.
+  virtual bool on_token(Token token, bool is_stop, std::span<const float> logits) = 0;
+  /// The positions that follow the last token.
+  virtual void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) = 0;
+  virtual void on_block_end() = 0;
+};
+
+/// What a diffusion decoder has done so far.
+struct DecodeCounts {
+  int canvases = 0;  ///< Begun.
+  int canvas_tokens = 0;
+  int steps = 0;
+  int64_t work_tokens = 0;
+  int commits = 0;
+  int jumps = 0;
+  std::string_view stop_reason;  ///< A literal.
+};
+
+/// The tokens that a decoder has settled on, and the rules that end them.
+class Reply {
+ public:
+  Reply(std::vector<Token> stop_tokens, int max_tokens, ReplyListener& listener);
+
+  /// Adds a token, which may finish the reply. Does nothing once it has finished.
+  void emit(Token token, std::span<const float> logits = {});
+  void finish(FinishReason reason);
+  void show_draft(std::span<const DraftPosition> positions, int step, int total_steps);
+  void end_block() { listener_->on_block_end(); }
+
+  bool is_stop(Token token) const;
+  const std::vector<Token>& stop_tokens() const { return stop_tokens_; }
+  const std::vector<Token>& tokens() const { return tokens_; }
+  int size() const { return static_cast<int>(tokens_.size()); }
+  int remaining() const { return max_tokens_ - size(); }
+  bool finished() const { return finish_reason_.has_value(); }
+  std::optional<FinishReason> finish_reason() const { return finish_reason_; }
+
+  DecodeCounts counts;
+
+ private:
+  std::vector<Token> stop_tokens_;
+  int max_tokens_;
+  ReplyListener* listener_;
+  std::vector<Token> tokens_;
+  std::optional<FinishReason> finish_reason_;
+};
+
+}  // namespace impasto

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "core/config.hpp"
+#include "impasto/options.hpp"
+
+namespace impasto {
+
+/// What a decoder may know of a checkpoint.
+struct ModelFacts {
+  std::string model_type;
+  int vocabulary = 0;
+  int context = 0;
+  Config config;
+  Config generation_config;  ///< Empty if the checkpoint has none.
+  std::optional<Token> mask_token;
+};
+
+/// The token sequences that open and close a model's reasoning, and the line break that precedes a forced close.
+struct ThinkingMarkers {
+  std::vector<Token> start;
+  std::vector<Token> end;
+  std::vector<Token> line_break;
+};
+
+/// Stands for a position of a reply template that the model fills.
+inline constexpr Token kHole = -1;
+
+/// A request with all its text turned into tokens, and its options checked against the table. It outlives its decoder.
+struct Task {
+  const ModelFacts* model = nullptr;
+  std::vector<Token> prompt;  ///< Not empty.
+  GenerationOptions options;
+  uint64_t seed = 0;
+  ThinkingMarkers thinking;           ///< Only with a thinking budget.
+  std::vector<Token> reply_template;  ///< Ends with a stop token, if the model has one.
+  int commit_tokens = 0;              ///< For benchmarks: what every rolling step commits.
+
+  int prompt_size() const { return static_cast<int>(prompt.size()); }
+};
+
+}  // namespace impasto

@@ -1,0 +1,1 @@
+impasto_module(engine PUBLIC impasto_decode impasto_models impasto_text Threads::Threads)

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "checkpoint/weight_files.hpp"
+#include "decode/task.hpp"
+#include "engine/text_model.hpp"
+#include "impasto/model.hpp"
+#include "models/network.hpp"
+#include "models/weight_store.hpp"
+
+namespace impasto {
+
+/// A checkpoint on a device. Each member needs those before it to outlive it.
+struct LoadedModel {
+  std::optional<WeightFiles> files;
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<WeightStore> weights;
+  std::unique_ptr<Network> network;
+
+  std::shared_ptr<const TextModel> text;  ///< Null with random weights.
+  std::vector<Token> stop_tokens;
+  Token end_of_turn = 0;  ///< The one among them with which the chat template ends a reply.
+  ModelFacts facts;
+  ModelInfo info;
+};
+
+std::unique_ptr<LoadedModel> load_model(const LoadOptions& options);
+
+/// A model of the shape that a config.json describes, with random weights and no text.
+std::unique_ptr<LoadedModel> load_random_model(const Config& config, const LoadOptions& options);
+
+}  // namespace impasto

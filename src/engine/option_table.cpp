@@ -1,0 +1,134 @@
+#include "engine/option_table.hpp"
+
+namespace impasto {
+namespace {
+
+using enum DecoderKind;
+using Options = GenerationOptions;
+
+constexpr double kMostPenalty = 1e6;
+
+// clang-format off
+std::vector<OptionRow> general_options() {
+  return {
+      {.name = "decoder", .member = &Options::decoder,
+       .help = "How to write, where the model allows a choice",
+       .choices = {"autoregressive", "block", "masked", "rolling"}, .fallback = "the model's"},
+      {.name = "max_tokens", .member = &Options::max_tokens,
+       .help = "The most tokens to write. 0 only reads the prompt; in block diffusion it takes the checkpoint's "
+               "limit",
+       .aliases = {"max_new_tokens"}},
+      {.name = "seed", .member = &Options::seed,
+       .help = "Fixes every random draw",
+       .fallback = "random"},
+      {.name = "prefill_step_size", .member = &Options::prefill_step_size,
+       .help = "The most prompt tokens in one pass",
+       .least = 1},
+      {.name = "temperature", .member = &Options::temperature,
+       .help = "Of the draw; 0 takes the likeliest token",
+       .most = 1e6, .fallback = "0; rolling: the model's"},
+      {.name = "top_k", .member = &Options::top_k, .decoders = {autoregressive, masked},
+       .help = "Draws from only this many tokens; 0 is off"},
+      {.name = "top_p", .member = &Options::top_p, .decoders = {autoregressive, masked},
+       .help = "Draws from only this much probability; 0 and 1 are off",
+       .most = 1, .neutral = 0},
+      {.name = "min_p", .member = &Options::min_p, .decoders = {autoregressive},
+       .help = "Drops tokens below this share of the best one's probability",
+       .most = 1},
+      {.name = "logit_bias", .member = &Options::logit_bias,
+       .help = "A JSON object that maps token ids to what is added to their logits"},
+      {.name = "repetition_penalty", .member = &Options::repetition_penalty, .decoders = {autoregressive},
+       .help = "Divides the positive logits of recent tokens and multiplies the negative ones; 0 and 1 are off",
+       .most = kMostPenalty, .neutral = 1},
+      {.name = "repetition_context_size", .member = &Options::repetition_context_size, .decoders = {autoregressive},
+       .help = "How many tokens of prompt and reply that penalty looks at; 0 is all"},
+      {.name = "presence_penalty", .member = &Options::presence_penalty, .decoders = {autoregressive},
+       .help = "Taken once from the logits of recent tokens",
+       .least = -kMostPenalty, .most = kMostPenalty},
+      {.name = "presence_context_size", .member = &Options::presence_context_size, .decoders = {autoregressive},
+       .help = "That penalty's window; 0 is all"},
+      {.name = "frequency_penalty", .member = &Options::frequency_penalty, .decoders = {autoregressive},
+       .help = "Taken from a token's logit for each recent use",
+       .least = -kMostPenalty, .most = kMostPenalty},
+      {.name = "frequency_context_size", .member = &Options::frequency_context_size, .decoders = {autoregressive},
+       .help = "That penalty's window; 0 is all"},
+      {.name = "logprobs", .member = &Options::logprobs, .decoders = {autoregressive},
+       .help = "Gives each token's log-probabilities over the vocabulary"},
+      {.name = "eos_tokens", .member = &Options::eos_tokens,
+       .help = "More tokens that end the reply; a longer text acts as a stop string"},
+      {.name = "stop", .member = &Options::stop,
+       .help = "Texts that end the reply, and are left out of it"},
+      {.name = "skip_special_tokens", .member = &Options::skip_special_tokens,
+       .help = "Leaves special tokens out of the text"},
+      {.name = "enable_thinking", .member = &Options::enable_thinking,
+       .help = "Lets the chat template turn reasoning on"},
+      {.name = "thinking_budget", .member = &Options::thinking_budget, .decoders = {autoregressive},
+       .help = "Closes the reasoning once it exceeds this many tokens; needs enable_thinking"},
+      {.name = "thinking_start_token", .member = &Options::thinking_start_token,
+       .help = "What opens the reasoning",
+       .fallback = "<think>, or Gemma 4's"},
+      {.name = "thinking_end_token", .member = &Options::thinking_end_token,
+       .help = "What closes it",
+       .fallback = "</think>, or Gemma 4's"},
+  };
+}
+
+std::vector<OptionRow> diffusion_options() {
+  return {
+      {.name = "template", .member = &Options::reply_template, .decoders = {block, masked, rolling},
+       .help = "The reply with holes to fill in; {{8}} is a hole of 8 tokens"},
+      {.name = "max_denoising_steps", .member = &Options::max_denoising_steps, .decoders = {block, masked, rolling},
+       .help = "The most steps for each canvas or block; rolling: for the whole reply",
+       .least = 1, .fallback = "the model's", .aliases = {"steps"}},
+      {.name = "threshold", .member = &Options::threshold, .decoders = {block, masked, rolling},
+       .help = "The probability above which positions are settled in parallel; in block diffusion it selects "
+               "confidence-threshold",
+       .most = 1, .fallback = "the model's, or 0.9", .aliases = {"diffusion_threshold"}},
+      {.name = "block_length", .member = &Options::block_length, .decoders = {block, masked, rolling},
+       .help = "The size of a block, or the cap on a canvas",
+       .least = 1, .fallback = "the model's"},
+      {.name = "diffusion_show_unmasking", .member = &Options::diffusion_show_unmasking,
+       .decoders = {block, masked, rolling},
+       .help = "Sends drafts of the canvas; on a terminal the command line does so by itself"},
+      {.name = "diffusion_unmasking_interval", .member = &Options::diffusion_unmasking_interval,
+       .decoders = {block, masked, rolling},
+       .help = "Steps from one draft to the next",
+       .least = 1},
+      {.name = "diffusion_unmasking_width", .member = &Options::diffusion_unmasking_width,
+       .decoders = {block, masked, rolling},
+       .help = "The most columns of the live view; 0 is the terminal's"},
+      {.name = "diffusion_sampler", .member = &Options::diffusion_sampler, .decoders = {block},
+       .help = "Which positions a step keeps",
+       .choices = {"entropy-bound", "confidence-threshold"}, .fallback = "entropy-bound"},
+      {.name = "diffusion_full_canvas", .member = &Options::diffusion_full_canvas, .decoders = {block},
+       .help = "Never shortens the canvas"},
+      {.name = "diffusion_min_canvas_length", .member = &Options::diffusion_min_canvas_length, .decoders = {block},
+       .help = "The shortest canvas, when few tokens are left",
+       .least = 1},
+      {.name = "diffusion_max_canvas_length", .member = &Options::diffusion_max_canvas_length,
+       .decoders = {block, rolling},
+       .help = "The longest canvas",
+       .least = 1, .fallback = "the model's"},
+      {.name = "decoder_input_ids", .member = &Options::decoder_input_ids, .decoders = {block},
+       .help = "Token ids to start from, in place of noise"},
+      {.name = "diffusion_static_cache", .member = &Options::diffusion_static_cache, .decoders = {block},
+       .help = "For mlx-vlm's commands: the cache's pages never move, with or without it"},
+      {.name = "diffusion_compile", .member = &Options::diffusion_compile, .decoders = {block},
+       .help = "For mlx-vlm's commands: a GPU replays steps as graphs, with or without it"},
+  };
+}
+// clang-format on
+
+}  // namespace
+
+const std::vector<OptionRow>& option_table() {
+  static const std::vector<OptionRow> kTable = [] {
+    std::vector<OptionRow> table;
+    for (const auto& part : {general_options(), diffusion_options()})
+      table.insert(table.end(), part.begin(), part.end());
+    return table;
+  }();
+  return kTable;
+}
+
+}  // namespace impasto

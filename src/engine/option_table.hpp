@@ -1,0 +1,35 @@
+#pragma once
+
+#include <limits>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "impasto/options.hpp"
+
+namespace impasto {
+
+struct OptionRow {
+  template <typename... Values>
+  using MemberOf = std::variant<Values GenerationOptions::*...>;
+
+  std::string_view name;
+  MemberOf<bool, int, float, std::optional<int>, std::optional<float>, std::optional<uint64_t>, std::string,
+           std::vector<std::string>, std::vector<Token>, std::map<Token, float>>
+      member;
+  std::vector<DecoderKind> decoders;  ///< Empty for all.
+  std::string_view help;
+  double least = 0;
+  double most = std::numeric_limits<double>::infinity();
+  std::vector<std::string_view> choices;
+  std::optional<double> neutral;  ///< A value besides the default that has no effect.
+  std::string_view fallback;      ///< The default in words, where the field's own is "absent".
+  std::vector<std::string_view> aliases;
+};
+
+const std::vector<OptionRow>& option_table();
+
+/// Refuses a value out of range, and an option that `decoder` has no use for.
+void check_options(const GenerationOptions& options, DecoderKind decoder);
+
+}  // namespace impasto

@@ -1,0 +1,149 @@
+#include "engine/order.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/utf8.hpp"
+#include "engine/option_table.hpp"
+#include "engine/reply_template.hpp"
+
+namespace impasto {
+namespace {
+
+DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options) {
+  if (options.decoder.empty()) return model.decoders.front();
+  std::vector<std::string_view> names;
+  for (const DecoderKind decoder : model.decoders) {
+    if (options.decoder == name_of(decoder)) return decoder;
+    names.push_back(name_of(decoder));
+  }
+  fail(ErrorKind::invalid_argument, "decoder {} cannot run a {} model; choose {}", quote(options.decoder),
+       model.model_type, fmt::join(names, " or "));
+}
+
+void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model) {
+  if (token >= 0 && token < model.vocabulary) return;
+  fail(ErrorKind::invalid_argument, "{} has token id {}, but this model's ids run from 0 to {}", what, token,
+       model.vocabulary - 1);
+}
+
+void check_tokens(const ModelInfo& model, std::span<const Token> prompt, const GenerationOptions& options) {
+  if (prompt.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty; give at least one token");
+  if (std::ssize(prompt) >= model.context) {
+    fail(ErrorKind::invalid_argument,
+         "the prompt has {} tokens, but the model's context holds {}, the reply included; shorten the prompt",
+         prompt.size(), model.context);
+  }
+  for (const Token token : prompt) require_in_vocabulary(token, "the prompt", model);
+  for (const Token token : options.decoder_input_ids) require_in_vocabulary(token, "decoder_input_ids", model);
+  for (const auto& [token, bias] : options.logit_bias) {
+    require_in_vocabulary(token, "logit_bias", model);
+    if (std::isnan(bias) || bias > 1e30F) {
+      fail(ErrorKind::invalid_argument, "logit_bias for token {} must be at most 1e30, not {}", token, bias);
+    }
+  }
+  if (options.top_k >= model.vocabulary) {
+    fail(ErrorKind::invalid_argument, "top_k must be below the vocabulary's {} tokens, not {}; 0 turns it off",
+         model.vocabulary, options.top_k);
+  }
+}
+
+int reply_limit(const LoadedModel& model, const Order& order) {
+  int limit = order.task.options.max_tokens;
+  if (limit == 0 && order.decoder == DecoderKind::block)
+    limit = model.facts.generation_config.size("max_new_tokens", 256);
+  if (limit == 0 && order.decoder != DecoderKind::autoregressive) {
+    fail(ErrorKind::invalid_argument, "max_tokens must be a positive integer for the {} decoder",
+         name_of(order.decoder));
+  }
+  return std::min(limit, model.info.context - order.task.prompt_size());
+}
+
+std::vector<Token> encode_marker(std::string_view text, const Tokenizer& tokenizer) {
+  const std::optional<Token> token = tokenizer.find(text);
+  return token && tokenizer.bytes(*token) == text ? std::vector{*token} : tokenizer.encode(text, false);
+}
+
+void add_stops(Order& order, const Tokenizer& tokenizer) {
+  constexpr size_t kMostStops = 256;
+  constexpr size_t kMostStopBytes = 1024;
+  const GenerationOptions& options = order.task.options;
+  for (const auto& [name, texts] : {std::pair("stop", &options.stop), {"eos_tokens", &options.eos_tokens}}) {
+    if (texts->size() > kMostStops) fail(ErrorKind::invalid_argument, "{} takes at most {} texts", name, kMostStops);
+    for (const std::string& text : *texts) {
+      require_utf8(text, name);
+      if (text.empty() || text.size() > kMostStopBytes) {
+        fail(ErrorKind::invalid_argument, "each text of {} must have 1 to {} bytes, not {}", name, kMostStopBytes,
+             text.size());
+      }
+    }
+  }
+  order.stop_strings = options.stop;
+  for (const std::string& text : options.eos_tokens) {
+    // A word is one token at the start of a line and another after a space.
+    for (const std::string& spelling : {text, " " + text}) {
+      const std::vector<Token> tokens = encode_marker(spelling, tokenizer);
+      if (tokens.size() != 1) {
+        order.stop_strings.push_back(spelling);
+      } else if (tokens.front() < order.task.model->vocabulary) {
+        order.stop_tokens.push_back(tokens.front());
+      }
+    }
+  }
+}
+
+ThinkingMarkers find_thinking_markers(const GenerationOptions& options, const Tokenizer& tokenizer) {
+  const bool is_gemma4 = !tokenizer.find("<think>") && tokenizer.find("<|channel>");
+  const auto marker = [&](const std::string& given, const char* usual, const char* gemma4) {
+    if (!given.empty()) return encode_marker(given, tokenizer);
+    return encode_marker(is_gemma4 ? gemma4 : usual, tokenizer);
+  };
+  return {marker(options.thinking_start_token, "<think>", "<|channel>"),
+          marker(options.thinking_end_token, "</think>", "<channel|>"), encode_marker("\n", tokenizer)};
+}
+
+void add_text(Order& order, const LoadedModel& model) {
+  const Tokenizer& tokenizer = model.text->tokenizer();
+  Task& task = order.task;
+  add_stops(order, tokenizer);
+  if (task.options.thinking_budget) {
+    if (!task.options.enable_thinking) {
+      fail(ErrorKind::invalid_argument, "thinking_budget needs enable_thinking; set that too, or drop the budget");
+    }
+    task.thinking = find_thinking_markers(task.options, tokenizer);
+    for (const auto* marker : {&task.thinking.end, &task.thinking.line_break}) {
+      for (const Token token : *marker) require_in_vocabulary(token, "thinking_end_token", model.info);
+    }
+  }
+  if (!task.options.reply_template.empty()) {
+    const int for_stop = order.stop_tokens.empty() ? 0 : 1;
+    task.reply_template = encode_reply_template(task.options.reply_template, tokenizer, order.max_tokens - for_stop);
+    for (const Token token : task.reply_template) {
+      if (token != kHole) require_in_vocabulary(token, "the template", model.info);
+    }
+    if (for_stop == 1) task.reply_template.push_back(model.end_of_turn);
+    order.max_tokens = static_cast<int>(task.reply_template.size());
+  }
+}
+
+}  // namespace
+
+Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options) {
+  Order order{.decoder = choose_decoder(model.info, options), .stop_tokens = model.stop_tokens};
+  check_options(options, order.decoder);
+  check_tokens(model.info, prompt, options);
+  if (options.top_p == 0) options.top_p = 1;
+
+  std::random_device entropy;
+  const uint64_t seed = options.seed ? *options.seed : (uint64_t{entropy()} << 32 | entropy());
+  order.task = {.model = &model.facts, .prompt = std::move(prompt), .options = std::move(options), .seed = seed};
+  order.max_tokens = reply_limit(model, order);
+  if (model.text) add_text(order, model);
+  return order;
+}
+
+}  // namespace impasto

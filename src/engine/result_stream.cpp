@@ -1,0 +1,128 @@
+#include "engine/result_stream.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/draft.hpp"
+
+namespace impasto {
+namespace {
+
+double ratio(double amount, double per) { return per > 0 ? amount / per : 0; }
+
+std::vector<float> log_softmax(std::span<const float> logits) {
+  if (logits.empty()) return {};
+  const float greatest = std::ranges::max(logits);
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - greatest);
+  std::vector<float> logprobs(logits.begin(), logits.end());
+  for (float& value : logprobs) value = value - greatest - static_cast<float>(std::log(sum));
+  return logprobs;
+}
+
+}  // namespace
+
+ResultStream::ResultStream(const LoadedModel& model, const Order& order)
+    : model_(&model),
+      order_(&order),
+      reply_(order.stop_tokens, order.max_tokens, *this),
+      stop_strings_(order.stop_strings) {
+  if (model.text) detokenizer_.emplace(model.text->tokenizer(), order.task.options.skip_special_tokens);
+}
+
+void ResultStream::end_prompt(int cached_tokens) {
+  prompt_seconds_ = clock_.seconds();
+  cached_tokens_ = cached_tokens;
+  peak_memory_ = static_cast<double>(model_->backend->memory().peak) / 1e9;
+}
+
+void ResultStream::end_step() {
+  if (first_step_seconds_) return;
+  first_step_seconds_ = clock_.seconds() - prompt_seconds_;
+  tokens_with_prompt_ = reply_.size();
+}
+
+bool ResultStream::on_token(Token token, bool is_stop, std::span<const float> logits) {
+  if (is_stop) {
+    unreported_stop_ = token;
+    stop_logprobs_ = log_softmax(logits);
+    return false;
+  }
+  GenerationResult& event = add_event();
+  event.token_ids = {token};
+  event.logprobs = log_softmax(logits);
+  if (detokenizer_) event.text = stop_strings_.push(detokenizer_->push(token));
+  return stop_strings_.has_stopped();
+}
+
+void ResultStream::on_draft(std::span<const DraftPosition> positions, int step, int total_steps) {
+  if (!detokenizer_) return;
+  Draft draft = make_draft(positions, *detokenizer_, reply_);
+  draft.step = step;
+  draft.total_steps = total_steps;
+  add_event().draft = std::move(draft);
+}
+
+void ResultStream::on_block_end() { add_event().block_complete = true; }
+
+void ResultStream::close() {
+  peak_memory_ = static_cast<double>(model_->backend->memory().peak) / 1e9;
+  GenerationResult& event = add_event();
+  event.finish_reason = reply_.finish_reason();
+  if (unreported_stop_) event.token_ids = {*unreported_stop_};
+  event.logprobs = std::move(stop_logprobs_);
+  if (!detokenizer_) return;
+  event.text = stop_strings_.push(detokenizer_->finish());
+  event.text += stop_strings_.finish();
+}
+
+std::optional<GenerationResult> ResultStream::pop() {
+  if (events_.empty()) return std::nullopt;
+  GenerationResult event = std::move(events_.front());
+  events_.pop_front();
+  return event;
+}
+
+GenerationResult& ResultStream::add_event() {
+  const double seconds = clock_.seconds() - prompt_seconds_;
+  GenerationResult& event = events_.emplace_back();
+  if (reply_.size() > 0) event.token = reply_.tokens().back();
+  event.prompt_tokens = order_->task.prompt_size();
+  event.cached_tokens = cached_tokens_;
+  event.generation_tokens = reply_.size();
+  event.total_tokens = event.prompt_tokens + event.generation_tokens;
+  event.prompt_tps = ratio(event.prompt_tokens, prompt_seconds_);
+  event.generation_tps = first_step_seconds_ ? ratio(reply_.size() - tokens_with_prompt_, seconds) : 0;
+  event.peak_memory = peak_memory_;
+  if (order_->decoder == DecoderKind::autoregressive) return event;
+
+  const DecodeCounts& counts = reply_.counts;
+  event.diffusion = {
+      .canvas_index = counts.canvases,
+      .canvas_tokens = counts.canvas_tokens,
+      .denoising_steps = counts.steps,
+      .work_tokens = counts.work_tokens,
+      .canvas_tps = ratio(counts.canvas_tokens, seconds),
+      .work_tps = ratio(static_cast<double>(counts.work_tokens), seconds),
+      .tokens_per_forward = ratio(reply_.size(), counts.steps),
+  };
+  if (order_->decoder == DecoderKind::rolling) event.rolling = rolling_statistics(seconds);
+  return event;
+}
+
+RollingStatistics ResultStream::rolling_statistics(double seconds) const {
+  const DecodeCounts& counts = reply_.counts;
+  const double first_step = first_step_seconds_.value_or(0);
+  return {
+      .jump_count = counts.jumps,
+      .average_commit_len = ratio(reply_.size(), counts.commits),
+      .stop_reason = std::string(counts.stop_reason),
+      .prefill_seconds = prompt_seconds_,
+      .first_denoise_seconds = first_step,
+      .generate_seconds = seconds,
+      .heavy_denoise_per_second = ratio(counts.steps, seconds),
+      .steady_heavy_denoise_per_second = counts.steps > 1 ? ratio(counts.steps - 1, seconds - first_step) : 0,
+  };
+}
+
+}  // namespace impasto

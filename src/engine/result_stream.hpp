@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "core/stopwatch.hpp"
+#include "decode/reply.hpp"
+#include "engine/order.hpp"
+#include "engine/stop_strings.hpp"
+#include "text/detokenizer.hpp"
+
+namespace impasto {
+
+/// Turns what a decoder writes into the events that a caller reads, with their text and statistics.
+class ResultStream : public ReplyListener {
+ public:
+  /// Both must outlive it.
+  ResultStream(const LoadedModel& model, const Order& order);
+
+  Reply& reply() { return reply_; }
+
+  /// Each is called just before the decoder absorbs a step: the first for the prompt, the second for the rest.
+  void end_prompt(int cached_tokens);
+  void end_step();
+  /// Adds the last event, once the reply has finished.
+  void close();
+
+  std::optional<GenerationResult> pop();
+
+  bool on_token(Token token, bool is_stop, std::span<const float> logits) override;
+  void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) override;
+  void on_block_end() override;
+
+ private:
+  GenerationResult& add_event();
+  RollingStatistics rolling_statistics(double seconds) const;
+
+  const LoadedModel* model_;
+  const Order* order_;
+  Reply reply_;
+  std::optional<Detokenizer> detokenizer_;
+  StopStrings stop_strings_;
+  std::deque<GenerationResult> events_;
+  std::optional<Token> unreported_stop_;
+  std::vector<float> stop_logprobs_;
+
+  Stopwatch clock_;
+  double prompt_seconds_ = 0;
+  std::optional<double> first_step_seconds_;
+  int tokens_with_prompt_ = 0;  // those that the prompt's own pass gave, in no time of their own
+  int cached_tokens_ = 0;
+  double peak_memory_ = 0;
+};
+
+}  // namespace impasto
