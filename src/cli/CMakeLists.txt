@@ -1,0 +1,10 @@
+find_package(CLI11 REQUIRED)
+
+impasto_module(cli PUBLIC impasto_engine PRIVATE CLI11::CLI11)
+# Parsing flags takes no time to run, but CLI11 takes long to optimize.
+set_source_files_properties(command_line.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS IMPASTO_VERSION="${PROJECT_VERSION}")
+
+add_executable(impasto main.cpp)
+target_link_libraries(impasto PRIVATE impasto_cli impasto_warnings)
+set_target_properties(impasto PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

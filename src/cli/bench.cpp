@@ -1,0 +1,59 @@
+#include <iterator>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "core/error.hpp"
+
+namespace impasto::cli {
+namespace {
+
+std::string summary(const BenchmarkOptions& options, const BenchmarkResult& result) {
+  std::string text;
+  const auto out = std::back_inserter(text);
+  const ModelInfo& model = result.model;
+  fmt::format_to(out, "Model:    {}, {} of {}{} weights, {} decoder\n", model.model_type,
+                 format_bytes(model.weight_bytes), result.random_weights ? "random " : "", model.dtype,
+                 name_of(result.decoder));
+  fmt::format_to(out, "Device:   {}, reads {:.1f} GB/s\n", model.device, result.read_bandwidth / 1e9);
+  fmt::format_to(out, "Prefill:  {:.1f} tokens/s ({} x {} tokens)\n", result.prefill_tps, options.batch,
+                 options.prompt_tokens);
+  // Random weights never grow confident, so how many tokens a diffusion step yields would mean nothing.
+  if (result.decoder == DecoderKind::autoregressive)
+    fmt::format_to(out, "Decode:   {:.1f} tokens/s\n", result.decode_tps);
+  fmt::format_to(out, "Step:     {:.3f} ms for {} rows; it reads {}, at {:.0f}% of the bandwidth\n",
+                 result.step_seconds * 1e3, result.step_rows, format_bytes(result.step_bytes),
+                 result.bandwidth_share * 100);
+  if (result.experts_touched > 0)
+    fmt::format_to(out, "Experts:  {:.1f} touched per layer and step\n", result.experts_touched);
+  fmt::format_to(out, "Memory:   {} at its peak, with {} of keys and values\n", format_bytes(result.peak_memory),
+                 format_bytes(result.kv_bytes));
+  return text;
+}
+
+std::string phase_table(const BenchmarkResult& result) {
+  std::string text = fmt::format("\n{:<22}{:>10}{:>10}{:>10}\n", "Phase", "ms", "floor ms", "GB/s");
+  for (const PhaseTime& phase : result.phases) {
+    const auto bytes = static_cast<double>(phase.bytes);
+    text += fmt::format("{:<22}{:>10.3f}", phase.name, phase.seconds * 1e3);
+    if (bytes > 0)
+      text += fmt::format("{:>10.3f}{:>10.0f}", bytes / result.read_bandwidth * 1e3, bytes / phase.seconds / 1e9);
+    text += "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+int run(BenchCommand command) {
+  attach_console(command.options.load.source, true);
+  const BenchmarkResult result = benchmark(command.options);
+  if (command.json) {
+    print_result(result.to_json() + "\n");
+    return 0;
+  }
+  print_result(summary(command.options, result));
+  if (command.profile || result.decoder != DecoderKind::autoregressive) print_result(phase_table(result));
+  return 0;
+}
+
+}  // namespace impasto::cli

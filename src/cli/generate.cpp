@@ -1,0 +1,152 @@
+#include <iostream>
+#include <iterator>
+
+#include <unistd.h>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/interrupt.hpp"
+#include "core/error.hpp"
+#include "core/utf8.hpp"
+
+namespace impasto::cli {
+namespace {
+
+constexpr std::string_view kRule = "==========\n";
+
+/// Text as an editor on any system saved it.
+std::string clean_text(std::string_view text) {
+  text = without_bom(text);
+  std::string clean;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!text.substr(i).starts_with("\r\n")) clean += text[i];
+  }
+  return clean;
+}
+
+std::vector<Message> opening_messages(const GenerateCommand& command) {
+  std::vector<std::string> prompts = command.prompts;
+  if (command.prompt_file) prompts = {clean_text(read_text_file(*command.prompt_file))};
+  if (prompts.empty() && !command.chat) {
+    fail(ErrorKind::invalid_argument, "there is nothing to answer; give --prompt TEXT, --prompt-file FILE or --chat");
+  }
+  if (command.raw && prompts.size() > 1) {
+    fail(ErrorKind::invalid_argument, "--raw takes one prompt, not {}; put the text in quotes", prompts.size());
+  }
+  std::vector<Message> messages;
+  if (command.system) {
+    require_utf8(*command.system, "--system");
+    messages.push_back({"system", *command.system});
+  }
+  for (std::string& prompt : prompts) {
+    require_utf8(prompt, "--prompt");
+    messages.push_back({"user", std::move(prompt)});
+  }
+  return messages;
+}
+
+std::string statistics(const GenerationResult& result) {
+  std::string lines = result.text.empty() ? "No text generated for this prompt\n" : "";
+  const auto out = std::back_inserter(lines);
+  fmt::format_to(out, "Prompt: {} tokens, {:.3f} tokens-per-sec\n", result.prompt_tokens, result.prompt_tps);
+  fmt::format_to(out, "Generation: {} tokens, {:.3f} tokens-per-sec\n", result.generation_tokens,
+                 result.generation_tps);
+  if (const auto& diffusion = result.diffusion) {
+    fmt::format_to(out, "Diffusion: {} steps, {:.2f} tokens per step, {:.3f} work tokens-per-sec\n",
+                   diffusion->denoising_steps, diffusion->tokens_per_forward, diffusion->work_tps);
+  }
+  if (const auto& rolling = result.rolling) {
+    fmt::format_to(out, "Rolling: {:.2f} tokens per commit, {} jumps, ended by {}\n", rolling->average_commit_len,
+                   rolling->jump_count, rolling->stop_reason);
+  }
+  fmt::format_to(out, "Peak memory: {:.3f} GB\n", result.peak_memory);
+  return lines;
+}
+
+class Session {
+ public:
+  explicit Session(GenerateCommand command)
+      : command_(std::move(command)), messages_(opening_messages(command_)), model_(Model::load(command_.load)) {
+    if (command_.verbose)
+      print_aside(fmt::format("Device: {}, {} weights\n", model_.info().device, model_.info().dtype));
+  }
+
+  int answer_once() {
+    if (!command_.raw && messages_.size() == 1 && !model_.processor().has_chat_template()) {
+      print_aside("This model has no chat template, so it continues the prompt as with --raw\n");
+      command_.raw = true;
+    }
+    const std::string prompt = render_prompt();
+    Generation generation = start(prompt, {});
+    if (command_.verbose) print_aside(fmt::format("{}Prompt: {}\n", kRule, prompt));
+    const GenerationResult result = print_reply(generation);
+    if (command_.verbose) print_aside(fmt::format("{}{}", kRule, statistics(result)));
+    return result.finish_reason == FinishReason::cancelled ? kInterruptedStatus : 0;
+  }
+
+  int converse() {
+    const Conversation conversation;
+    while ((!messages_.empty() && messages_.back().role == "user") || read_turn()) {
+      try {
+        Generation generation = start(render_prompt(), conversation);
+        if (!command_.json) print_aside("Assistant: ");
+        messages_.push_back({"assistant", print_reply(generation).text});
+      } catch (const Error& error) {
+        // Someone at the keyboard can say it another way; a script must learn that a turn was lost.
+        if (!is_terminal(STDIN_FILENO) || error.kind() != ErrorKind::invalid_argument) throw;
+        print_aside(fmt::format("impasto: {}\n", error.what()));
+        while (!messages_.empty() && messages_.back().role == "user") messages_.pop_back();
+      }
+    }
+    return 0;
+  }
+
+ private:
+  bool read_turn() {
+    print_aside("User: ");
+    std::string line;
+    if (!std::getline(std::cin, line)) print_aside("\n");
+    if (line.ends_with('\r')) line.pop_back();
+    messages_.push_back({"user", clean_text(line)});
+    return !messages_.back().content.empty();
+  }
+
+  std::string render_prompt() const {
+    if (command_.raw) return messages_.front().content;
+    return model_.processor().apply_chat_template(messages_, {.enable_thinking = command_.options.enable_thinking});
+  }
+
+  Generation start(const std::string& prompt, std::optional<Conversation> conversation) const {
+    return model_.stream({.prompt = model_.processor().encode(prompt, command_.raw),
+                          .options = command_.options,
+                          .conversation = std::move(conversation),
+                          .progress = command_.load.source.progress});
+  }
+
+  GenerationResult print_reply(Generation& generation) const {
+    const CancelOnInterrupt interrupt(generation);
+    GenerationResult result;
+    while (std::optional<GenerationResult> event = generation.next()) {
+      if (!command_.json) print_result(event->text);
+      result.append(std::move(*event));
+    }
+    print_result(command_.json ? result.to_json() + "\n" : "\n");
+    return result;
+  }
+
+  GenerateCommand command_;
+  std::vector<Message> messages_;
+  Model model_;
+};
+
+}  // namespace
+
+int run(GenerateCommand command) {
+  attach_console(command.load.source, command.verbose);
+  check_option_values(command.options);  // before a download, not after it
+  const bool is_chat = command.chat;
+  Session session(std::move(command));
+  return is_chat ? session.converse() : session.answer_once();
+}
+
+}  // namespace impasto::cli
