@@ -19,6 +19,11 @@ Job::Job(const LoadedModel& model, Order checked)
   lane.chunk_rows = order.task.options.prefill_step_size;
 }
 
+void Job::plan_step() {
+  lane.clear_step();
+  decoder->plan(lane.spans);
+}
+
 Engine::Engine(std::unique_ptr<LoadedModel> model)
     : model_(std::move(model)), scheduler_(*model_->backend, *model_->network) {}
 
@@ -28,7 +33,7 @@ void Engine::add(Job& job) {
   if (kept != nullptr && kept->engine && (kept->engine.get() != this || !kept->cache)) {
     fail(ErrorKind::invalid_argument, "a conversation serves one reply of one model at a time; start another one");
   }
-  job.lane.begin_step(*job.decoder);
+  job.plan_step();
   running_.push_back(&job);
   job.is_running = true;
   job.lane.cache = kept != nullptr && kept->cache ? std::move(kept->cache) : scheduler_.make_cache();
@@ -96,7 +101,7 @@ void Engine::absorb_steps(Job& job) {
       job.results.end_prompt(job.lane.reused_rows);
     }
     job.decoder->absorb(job.lane.answers());
-    if (!reply.finished()) job.lane.begin_step(*job.decoder);
+    if (!reply.finished()) job.plan_step();
   }
   if (reply.finished()) job.results.close();
 }

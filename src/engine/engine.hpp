@@ -26,6 +26,7 @@ struct KeptCache {
 /// One request, from its start until its caller lets go of it.
 struct Job {
   Job(const LoadedModel& model, Order checked);
+  void plan_step();
 
   Order order;
   ResultStream results;

@@ -23,12 +23,11 @@ int chunk_end(const Span& span, int first, int room) {
 
 }  // namespace
 
-void Lane::begin_step(Decoder& decoder) {
+void Lane::clear_step() {
   spans.clear();
   summaries.clear();
   logits.clear();
   next_span = 0;
-  decoder.plan(spans);
 }
 
 Scheduler::Scheduler(Backend& backend, const Network& network)

@@ -27,7 +27,7 @@ struct Lane {
   Buffer state;
   bool has_run_canvas = false;
 
-  void begin_step(Decoder& decoder);
+  void clear_step();
   bool is_step_done() const { return next_span == spans.size(); }
   Answers answers() const { return {summaries, logits}; }
 };

@@ -1,6 +1,8 @@
+import os
 from pathlib import Path
 
 import pytest
+from product import Product
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -21,3 +23,34 @@ def shared_data(request):
     if folder is None:
         pytest.skip("needs --shared-data FOLDER")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def impasto(build_dir):
+    """The product on the CPU."""
+    return Product(build_dir, "cpu")
+
+
+@pytest.fixture(scope="session")
+def impasto_cuda(build_dir):
+    product = Product(build_dir, "cuda")
+    reason = product.why_no_device()
+    if reason and os.environ.get("IMPASTO_REQUIRE_CUDA"):
+        pytest.fail(reason)
+    if reason:
+        pytest.skip(f"needs a GPU: {reason}")
+    return product
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def on_device(request):
+    """The product on each device in turn."""
+    return request.getfixturevalue("impasto" if request.param == "cpu" else "impasto_cuda")
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    """A folder that tests must not change."""
+    from tiny_models import save_tiny_llama  # PyTorch takes seconds to import, and many tests need none
+
+    return save_tiny_llama(tmp_path_factory.mktemp("llama"))

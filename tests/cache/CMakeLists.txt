@@ -1,0 +1,1 @@
+impasto_tests(cache impasto_cache)
