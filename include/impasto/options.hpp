@@ -66,6 +66,19 @@ struct GenerationOptions {
   bool diffusion_static_cache = false;
   bool diffusion_compile = false;
   std::optional<int> block_length;
+
+  std::string generation_mode;
+  std::string masked_loop;
+  std::optional<int> num_to_transfer;
+  std::optional<int> max_transfer_per_step;
+  std::optional<float> min_threshold;
+  std::optional<float> editing_threshold;
+  std::optional<int> max_post_steps;
+  std::optional<int> stability_steps;
+  std::string sampler;
+  std::optional<float> sampling_scaling_factor;
+  float ar_weight = 0;
+  std::string alg;
 };
 
 /// One row of the table from which the command line's flags, the JSON keys and the reference page are made.

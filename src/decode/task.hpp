@@ -17,6 +17,7 @@ struct ModelFacts {
   Config config;
   Config generation_config;  ///< Empty if the checkpoint has none.
   std::optional<Token> mask_token;
+  std::string path;  ///< Of its folder. Only the name tells apart some checkpoints that are decoded differently.
 };
 
 /// The token sequences that open and close a model's reasoning, and the line break that precedes a forced close.

@@ -14,6 +14,9 @@ std::vector<OptionRow> general_options() {
       {.name = "decoder", .member = &Options::decoder,
        .help = "How to write, where the model allows a choice",
        .choices = {"autoregressive", "block", "masked", "rolling"}, .fallback = "the model's"},
+      {.name = "generation_mode", .member = &Options::generation_mode,
+       .help = "Chooses the decoder as mlx-vlm does; linear_speculative lets Nemotron draft for itself",
+       .choices = {"ar", "diffusion", "dlm", "linear_speculative", "linear_spec"}, .fallback = "the model's"},
       {.name = "max_tokens", .member = &Options::max_tokens,
        .help = "The most tokens to write. 0 only reads the prompt; in block diffusion it takes the checkpoint's "
                "limit",
@@ -26,7 +29,7 @@ std::vector<OptionRow> general_options() {
        .least = 1},
       {.name = "temperature", .member = &Options::temperature,
        .help = "Of the draw; 0 takes the likeliest token",
-       .most = 1e6, .fallback = "0; rolling: the model's"},
+       .most = 1e6, .fallback = "0; SDAR: 1; rolling: the model's"},
       {.name = "top_k", .member = &Options::top_k, .decoders = {autoregressive, masked},
        .help = "Draws from only this many tokens; 0 is off"},
       {.name = "top_p", .member = &Options::top_p, .decoders = {autoregressive, masked},
@@ -78,7 +81,7 @@ std::vector<OptionRow> diffusion_options() {
       {.name = "template", .member = &Options::reply_template, .decoders = {block, masked, rolling},
        .help = "The reply with holes to fill in; {{8}} is a hole of 8 tokens"},
       {.name = "max_denoising_steps", .member = &Options::max_denoising_steps, .decoders = {block, masked, rolling},
-       .help = "The most steps for each canvas or block; rolling: for the whole reply",
+       .help = "The most steps for each canvas or block; rolling, MDLM, BD3LM and Dream: for the whole reply",
        .least = 1, .fallback = "the model's", .aliases = {"steps"}},
       {.name = "threshold", .member = &Options::threshold, .decoders = {block, masked, rolling},
        .help = "The probability above which positions are settled in parallel; in block diffusion it selects "
@@ -117,6 +120,46 @@ std::vector<OptionRow> diffusion_options() {
        .help = "For mlx-vlm's commands: a GPU replays steps as graphs, with or without it"},
   };
 }
+
+std::vector<OptionRow> masked_options() {
+  return {
+      {.name = "masked_loop", .member = &Options::masked_loop, .decoders = {masked, rolling},
+       .help = "How a dLLM Qwen or a LLaDA2 checkpoint was trained, which its config does not say",
+       .choices = {"bd3lm", "mdlm", "llada2.0", "llada2.1"}, .fallback = "from the model's name"},
+      {.name = "num_to_transfer", .member = &Options::num_to_transfer, .decoders = {masked},
+       .help = "The fewest masks that a step fills; with the fixed sampler, the most",
+       .least = 1, .neutral = 1, .fallback = "1"},
+      {.name = "max_transfer_per_step", .member = &Options::max_transfer_per_step, .decoders = {masked},
+       .help = "The most masks that a step fills, unless it is a block's last",
+       .least = 1, .fallback = "no limit"},
+      {.name = "min_threshold", .member = &Options::min_threshold, .decoders = {masked},
+       .help = "What the threshold falls to over a block's steps; with confidence_threshold_bound, the least "
+               "probability",
+       .most = 1, .fallback = "the threshold; Nemotron: 0.45"},
+      {.name = "editing_threshold", .member = &Options::editing_threshold, .decoders = {masked},
+       .help = "The probability above which LLaDA2 replaces a token that it has filled in; 1 is off",
+       .most = 1, .neutral = 1, .fallback = "LLaDA2.0: off; LLaDA2.1: 0.9"},
+      {.name = "max_post_steps", .member = &Options::max_post_steps, .decoders = {masked},
+       .help = "The most passes that edit a full block",
+       .fallback = "16"},
+      {.name = "stability_steps", .member = &Options::stability_steps, .decoders = {masked},
+       .help = "How many of those passes in a row must change nothing",
+       .fallback = "LLaDA2.0: 2; LLaDA2.1: 1"},
+      {.name = "sampler", .member = &Options::sampler, .decoders = {masked},
+       .help = "Which masks a step of Nemotron fills",
+       .choices = {"native", "fixed", "confidence_threshold_ref", "confidence_threshold_bound", "cumulative_error"},
+       .fallback = "native"},
+      {.name = "sampling_scaling_factor", .member = &Options::sampling_scaling_factor, .decoders = {masked},
+       .help = "The f in those samplers' bar for the mask of rank r, 1 - f / (r + 2)",
+       .fallback = "ref: 1; bound: 2"},
+      {.name = "ar_weight", .member = &Options::ar_weight, .decoders = {masked},
+       .help = "The share of a causal pass in Nemotron's predictions",
+       .most = 1},
+      {.name = "alg", .member = &Options::alg, .decoders = {masked},
+       .help = "The order in which Dream fills masks",
+       .choices = {"origin", "maskgit_plus", "topk_margin", "entropy"}, .fallback = "origin"},
+  };
+}
 // clang-format on
 
 }  // namespace
@@ -124,7 +167,7 @@ std::vector<OptionRow> diffusion_options() {
 const std::vector<OptionRow>& option_table() {
   static const std::vector<OptionRow> kTable = [] {
     std::vector<OptionRow> table;
-    for (const auto& part : {general_options(), diffusion_options()})
+    for (const auto& part : {general_options(), diffusion_options(), masked_options()})
       table.insert(table.end(), part.begin(), part.end());
     return table;
   }();
