@@ -33,7 +33,7 @@ require_packages() {
   fi
   if [[ -z $sysroot ]] && { system_has "$@" || locked "$cache/apt" install_on_system "$@"; }; then return; fi
   locked "$private" install_privately "$@" ||
-    die "could not get the packages; check the connection (Debian 12, Ubuntu 24.04 or later is needed)"
+    die "apt could not get the packages; check the connection, and see docs/building.md for the releases that have them"
   use_private_packages
 }
 
@@ -118,6 +118,5 @@ use_private_packages() {
   export PKG_CONFIG_SYSROOT_DIR=$sysroot PKG_CONFIG_LIBDIR=${multiarch[0]}:$sysroot/usr/share/pkgconfig
   if [[ ! -e /etc/ssl/certs/ca-certificates.crt ]]; then
     export SSL_CERT_FILE=${SSL_CERT_FILE:-$private/certificates.pem}
-    export PIP_CERT=${PIP_CERT:-$SSL_CERT_FILE}
   fi
 }

@@ -8,6 +8,7 @@ fill_environment() {
   local folder=$cache/$1 requirements=$2
   [[ -x $folder/bin/python && -e $folder/installed && $(<"$folder/installed") == "$requirements" ]] && return
   say "installing the $1 from PyPI into $folder (once)"
+  if [[ ${SSL_CERT_FILE:-} ]]; then export PIP_CERT=${PIP_CERT:-$SSL_CERT_FILE}; fi
   rm -rf "${folder:?}/bin" "$folder/installed"
   create_environment "$folder" &&
     echo "$requirements" >"$folder/wanted" &&

@@ -146,8 +146,9 @@ class TestAccess(HubTests):
 
     def test_certificates_are_checked_and_tls_is_never_dropped(self, tmp_path):
         key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-        command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=mock -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+        command = ["openssl", "req", "-config", "/dev/null", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=a"]
+        command += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
+        subprocess.run(command, check=True, capture_output=True)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(certificate, key)
         self.hub.close()
