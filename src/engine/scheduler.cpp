@@ -150,7 +150,8 @@ void Scheduler::build_batch() {
   const auto rows = static_cast<size_t>(backend_->padded_rows(batch_.rows()));
   batch_.tokens.resize(rows);
   batch_.positions.resize(rows);
-  for (KvLayout& layout : program.layouts) {
+  // Any layouts after the cache's are the network's own, and it fills them as it records the pass.
+  for (KvLayout& layout : std::span(program.layouts).first(pools_.size())) {
     layout.slots.resize(rows, -1);
     layout.visible.resize(rows, {0, 1});
   }

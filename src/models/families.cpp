@@ -6,6 +6,7 @@
 #include "models/gemma3.hpp"
 #include "models/gemma4.hpp"
 #include "models/llama.hpp"
+#include "models/modilify.hpp"
 #include "models/qwen.hpp"
 
 namespace impasto {
@@ -18,6 +19,7 @@ const Family& find_family(const Config& config) {
       {"qwen3_moe", load_qwen3_moe, {autoregressive}}, {"gemma3", load_gemma3, {autoregressive}},
       {"gemma3_text", load_gemma3, {autoregressive}},  {"gemma4", load_gemma4, {autoregressive}},
       {"gemma4_text", load_gemma4, {autoregressive}},  {"diffusion_gemma", load_diffusion_gemma, {block, rolling}},
+      {"modilify_mk1", load_modilify, {rolling}},
   };
 
   for (const char* key : {"quantization", "quantization_config"}) {
