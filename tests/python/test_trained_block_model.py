@@ -1,0 +1,43 @@
+"""A small trained DiffusionGemma, which grows confident as random weights never do."""
+
+import pytest
+
+COPIED = "The ship is the Nala. It takes 19 hours. It arrives in Zürich."
+
+
+@pytest.fixture
+def model(shared_data):
+    return shared_data / "models" / "small-diffusiongemma"
+
+
+@pytest.mark.parametrize("sampler", ["entropy-bound", "confidence-threshold"])
+def test_copies_text_in_few_steps(on_device, model, sampler):
+    result = on_device.generate(model, f"Repeat this: {COPIED}", seed=0, diffusion_sampler=sampler)
+    assert (result["text"], result["finish_reason"]) == (COPIED, "stop")
+    assert result["diffusion_denoising_steps"] < result["generation_tokens"] / 2
+
+
+def test_counts_across_canvases(on_device, model):
+    result = on_device.generate(model, "Count from 17 to 45.", seed=0, diffusion_max_canvas_length=32)
+    assert result["text"] == ", ".join(map(str, range(17, 46))) + "."
+    assert result["diffusion_canvas_index"] >= 3
+
+
+def test_tells_a_story(on_device, model):
+    result = on_device.generate(model, "Tell a story about a fox named Mira.", seed=0)
+    assert "fox" in result["text"] and result["text"].count("Mira") >= 3 and result["text"].count(".") >= 5
+    assert result["finish_reason"] == "stop"
+
+
+def test_fills_the_holes_of_a_template(on_device, model):
+    template = "The ship is the{{2}}. It takes 19{{1}}. It sinks."
+    result = on_device.generate(model, f"Repeat this: {COPIED}", seed=0, template=template)
+    assert (result["text"], result["finish_reason"]) == ("The ship is the Nala. It takes 19 hours. It sinks.", "stop")
+
+
+def test_drafts_and_chunks_change_nothing(impasto, model):
+    def story(**options):
+        prompt = "Tell a story about a cat named Olu."
+        return impasto.generate(model, prompt, seed=3, temperature=1, dtype="float32", **options)["token_ids"]
+
+    assert story() == story(diffusion_show_unmasking=True, prefill_step_size=5)
