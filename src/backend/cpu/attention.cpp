@@ -79,7 +79,7 @@ void Attention::run(const AttentionOp& op, const KvLayout& layout) {
   clear_rows_outside(layout.segments, op.out);
   plan(op, layout);
   workers_.for_each(static_cast<int>(pieces_.size()), size_t{2} * kBlockQueries * padded(op.head_size),
-                    [&](int piece, float* scratch) { attend(op, layout, pieces_[piece], scratch); });
+                    [&](int piece, float* scratch) { attend(op, layout, piece, scratch); });
   workers_.for_each_row(static_cast<int>(cut_blocks_.size()), group_size(op) * op.head_size * kLeastPiecePages,
                         [&](int block) { merge(op, pieces_[cut_blocks_[block]]); });
 }
@@ -149,7 +149,9 @@ void Attention::plan(const AttentionOp& op, const KvLayout& layout) {
   partial_states_ = state_memory_.reserve<SoftmaxState>(partials);
 }
 
-void Attention::attend(const AttentionOp& op, const KvLayout& layout, const Piece& piece, float* scratch) const {
+void Attention::attend(const AttentionOp& op, const KvLayout& layout, size_t index, float* scratch) const {
+  const Piece& piece = pieces_[index];
+  const Piece& next = pieces_[std::min(index + 1, pieces_.size() - 1)];
   const Kernels& kernels = workers_.kernels();
   const Rows queries = {scratch, padded(op.head_size)};
   std::array<SlotRange, kBlockQueries> visible;
@@ -171,6 +173,8 @@ void Attention::attend(const AttentionOp& op, const KvLayout& layout, const Piec
                   .pages = layout.pages.data(),
                   .first_page = piece.first_page,
                   .end_page = piece.end_page,
+                  .next_values = static_cast<const std::byte*>(layout.pages[next.first_page]) +
+                                 place_of(op, next.kv_head, cache_dtype_).values,
                   .sums = sums,
                   .states = states.data()});
   if (!whole) {

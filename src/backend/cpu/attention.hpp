@@ -30,7 +30,7 @@ class Attention {
 
   void rotate_and_store(const AttentionOp& op, const KvLayout& layout, int row) const;
   void plan(const AttentionOp& op, const KvLayout& layout);
-  void attend(const AttentionOp& op, const KvLayout& layout, const Piece& piece, float* scratch) const;
+  void attend(const AttentionOp& op, const KvLayout& layout, size_t index, float* scratch) const;
   void merge(const AttentionOp& op, const Piece& first) const;
 
   Workers& workers_;

@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <variant>
 
@@ -25,9 +26,11 @@ struct Overloaded : Cases... {
 template <typename... Cases>
 Overloaded(Cases...) -> Overloaded<Cases...>;
 
-/// The best of several passes and patterns, in huge pages: no kernel reads faster.
+/// The best of several passes and patterns, in huge pages where the system has them.
 double read_bandwidth(Workers& workers) {
-  constexpr size_t kChunk = size_t{2} << 20;
+  constexpr std::array kStreams = {1, 2, 3, 4, 6, 12};
+  // About 2 MB, in streams that are not a power of two apart.
+  constexpr size_t kChunk = size_t{12} * 2731 * kCacheLine;
   const size_t wanted = std::clamp<size_t>(size_t{32} * workers.threads(), 256, 2048);
   const auto chunks = static_cast<int>(std::clamp<size_t>(available_host_memory() / 2 / kChunk, 1, wanted));
   const Buffer buffer = allocate_resident(chunks * kChunk);
@@ -36,8 +39,8 @@ double read_bandwidth(Workers& workers) {
   workers.for_each(chunks, 0, [&](int chunk, float* /*scratch*/) { std::memset(data + chunk * kChunk, 1, kChunk); });
 
   double best = 0;
-  for (int pass = 0; pass < 16; ++pass) {
-    const int streams = 1 << (pass % 4);
+  for (size_t pass = 0; pass < 4 * kStreams.size(); ++pass) {
+    const int streams = kStreams[pass % kStreams.size()];
     const Stopwatch stopwatch;
     workers.for_each(chunks, 1, [&](int chunk, float* sink) {
       *sink = workers.kernels().read_memory(data + chunk * kChunk, kChunk, streams);

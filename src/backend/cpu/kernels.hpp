@@ -87,8 +87,9 @@ struct QueryBlock {
   void* const* pages = nullptr;
   int first_page = 0;
   int end_page = 0;
-  Rows sums;                       ///< Output, in padded rows.
-  SoftmaxState* states = nullptr;  ///< Output.
+  const std::byte* next_values = nullptr;  ///< The first that will be read after this block, to be fetched early.
+  Rows sums;                               ///< Output, in padded rows.
+  SoftmaxState* states = nullptr;          ///< Output.
 };
 
 /// The vocabulary pass notes the greatest logit of each run of this many, so that searches can skip most runs.
@@ -138,7 +139,7 @@ struct Kernels {
   /// out = exp(z - peak), over whole runs.
   ExponentialSums (*exponentiate)(const float* z, int runs, float peak, float* out);
 
-  /// Reads `bytes` as that many interleaved streams, and returns a value that depends on all of them.
+  /// Reads `bytes` as that many streams of whole cache lines, and returns a value that depends on all of them.
   float (*read_memory)(const std::byte* data, size_t bytes, int streams);
 };
 

@@ -12,10 +12,11 @@ constexpr size_t kBlockFloats = size_t{kBlockRows} * kBlockColumns;
 /// Rows an odd number of cache lines apart do not compete for the same few sets of the cache.
 int spread_stride(int cols) { return padded(cols) | kMostLanes; }
 
-/// The widest run of columns, halving from `most`, that still gives every thread `tasks_each` tasks.
-int balanced_width(int cols, int most, int least, int blocks, int threads, int tasks_each) {
+/// The widest run of columns, halving from `most`, that still gives the threads enough tasks to finish together.
+int balanced_width(int cols, int most, int least, int blocks, int threads) {
+  constexpr int kTasksEach = 8;
   int width = most;
-  while (width > least && blocks * divide_up(cols, width) < threads * tasks_each) width /= 2;
+  while (width > least && blocks * divide_up(cols, width) < threads * kTasksEach) width /= 2;
   return width;
 }
 
@@ -44,9 +45,10 @@ void Linear::run(const LinearOp& op, std::span<const RowGroup> groups, std::span
   auto* prepared = prepared_.reserve<float>(divide_into_blocks(groups, op.in.cols));
   prepare(op, sources, prepared);
 
-  const int width = columns_per_task(op);
+  const auto blocks = static_cast<int>(blocks_.size());
+  const int width = balanced_width(op.out.cols, kBlockColumns, kTileColumns, blocks, workers_.threads());
   const int runs = divide_up(op.out.cols, width);
-  workers_.for_each(static_cast<int>(blocks_.size()) * runs, 3 * kBlockFloats, [&](int task, float* scratch) {
+  workers_.for_each(blocks * runs, 3 * kBlockFloats, [&](int task, float* scratch) {
     const Block& block = blocks_[task / runs];
     const int first_col = task % runs * width;
     multiply(op, block, prepared + block.offset, first_col, std::min(width, op.out.cols - first_col), scratch);
@@ -100,13 +102,6 @@ void Linear::prepare(const LinearOp& op, std::span<const int> sources, float* pr
   workers_.for_each(static_cast<int>(blocks_.size()) * panels, static_cast<size_t>(panel_rows) * stride, prepare_panel);
 }
 
-int Linear::columns_per_task(const LinearOp& op) const {
-  // Short tasks let threads finish together. A packed block wants long ones, to repay bringing its rows into cache.
-  const bool packed = std::any_of(blocks_.begin(), blocks_.end(), [](const Block& block) { return block.packed; });
-  return balanced_width(op.out.cols, kBlockColumns, kTileColumns, static_cast<int>(blocks_.size()), workers_.threads(),
-                        packed ? 10 : 32);
-}
-
 void Linear::multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,
                       float* scratch) const {
   const Kernels& kernels = workers_.kernels();
@@ -136,7 +131,7 @@ void run_mix(Workers& workers, const MixOp& op) {
   const Kernels& kernels = workers.kernels();
   const HostMatrix& table = HostMatrix::of(op.table);
   const int blocks = divide_up(op.out.rows, kMixRows);
-  const int width = balanced_width(op.out.cols, 128, kMostLanes, blocks, workers.threads(), 4);
+  const int width = balanced_width(op.out.cols, 128, kMostLanes, blocks, workers.threads());
   const int runs = divide_up(op.out.cols, width);
   const int stride = spread_stride(width);
 

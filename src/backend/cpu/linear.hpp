@@ -33,7 +33,6 @@ class Linear {
   /// Returns the number of floats that the prepared rows take.
   size_t divide_into_blocks(std::span<const RowGroup> groups, int depth);
   void prepare(const LinearOp& op, std::span<const int> sources, float* prepared);
-  int columns_per_task(const LinearOp& op) const;
   void multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,
                 float* scratch) const;
 

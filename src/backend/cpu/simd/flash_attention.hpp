@@ -38,24 +38,35 @@ void attend_to_page(const QueryBlock& block, int page, int first_query, int quer
   if (seen.first == seen.end) return;
 
   const auto* data = static_cast<const std::byte*>(block.pages[page]);
-  const void* next = block.pages[std::min(page + 1, block.end_page - 1)];
-  const auto lookahead = reinterpret_cast<intptr_t>(next) - reinterpret_cast<intptr_t>(data);
+  // Each of the two products fetches half of the next keys and values.
+  const std::byte* next = page + 1 < block.end_page
+                              ? static_cast<const std::byte*>(block.pages[page + 1]) + block.place.values
+                              : block.next_values;
+  const ptrdiff_t stream_bytes = Format::bytes(2 * kPageSlots * block.head_size) / kFetchStreams;
   alignas(kCacheLine) std::array<float, size_t{kStripRows} * kPageSlots> buffer;
   const Rows scores = {buffer.data(), kPageSlots};
   const Rows sums = block.sums.from(first_query, 0);
 
-  const StoredRows keys = {data + block.place.keys, Format::bytes(kPageSlots)};
-  multiply_strip<Format>(
-      {block.queries.from(first_query, 0), keys, block.head_size, padded(seen.end), scores, false, lookahead}, queries);
+  multiply_strip<Format>({.a = block.queries.from(first_query, 0),
+                          .b = {data + block.place.keys, Format::bytes(kPageSlots)},
+                          .depth = block.head_size,
+                          .cols = padded(seen.end),
+                          .out = scores,
+                          .upcoming = {next, stream_bytes}},
+                         queries);
   for (int i = 0; i < queries; ++i) {
     const int query = first_query + i;
     weigh_scores(scores[i], within_page(block.visible[query], page), block.states[query], sums[i], block.head_size);
   }
   const ptrdiff_t value_bytes = Format::bytes(block.head_size);
-  const StoredRows values = {data + block.place.values + seen.first * value_bytes, value_bytes};
-  multiply_strip<Format>(
-      {scores.from(0, seen.first).read_only(), values, seen.end - seen.first, block.head_size, sums, true, lookahead},
-      queries);
+  multiply_strip<Format>({.a = scores.from(0, seen.first).read_only(),
+                          .b = {data + block.place.values + seen.first * value_bytes, value_bytes},
+                          .depth = seen.end - seen.first,
+                          .cols = block.head_size,
+                          .out = sums,
+                          .accumulate = true,
+                          .upcoming = {next + stream_bytes / 2, stream_bytes}},
+                         queries);
 }
 
 void attend(const QueryBlock& block) {

@@ -51,7 +51,8 @@ HWY_NOINLINE Vec load_last(const std::byte* row, int index, int count) {
 template <typename Format>
 HWY_INLINE void decode_row(const std::byte* row, int first, int count, float* out) {
   ptrdiff_t i = 0;
-  _Pragma("GCC unroll 4") for (; i + kLanes <= count; i += kLanes) store(Format::load(row, first + i), out + i);
+  IMPASTO_UNROLL_BY_4
+  for (; i + kLanes <= count; i += kLanes) store(Format::load(row, first + i), out + i);
   if (const int rest = count % kLanes; rest != 0) {
     store_first(load_last<Format>(row, first + count - rest, rest), rest, out + i);
   }

@@ -3,7 +3,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace impasto::cpu::HWY_NAMESPACE {
 
-// Few rows: dot products along the stored rows, bound by memory.
+// Few rows: dot products along the stored rows, bound by memory. One core reads several distant streams much faster
+// than a single one, so the rows of a tile lie far apart, and each goes on to the row that follows it in memory.
 
 constexpr int kFewRows = kLanes + kLanes / 2;
 constexpr int kDotRows = 4;
@@ -11,34 +12,36 @@ constexpr int kDotRows = 4;
 template <typename Format, int Height, int Width>
 class DotTile {
  public:
-  /// Past the last row of weights, the tile repeats that row and drops the results.
-  HWY_INLINE DotTile(ConstRows in, const Weights& weights, int first) : in_(in) {
+  /// Takes the rows of weights first, first + spacing... Past the last it repeats that row, and drops the results.
+  HWY_INLINE DotTile(ConstRows in, const Weights& weights, int first, int spacing) : in_(in) {
     IMPASTO_UNROLL
     for (int c = 0; c < Width; ++c) {
-      weights_[c] = weights.row(std::min(first + c, weights.rows - 1));
+      weights_[c] = weights.row(std::min(first + c * spacing, weights.rows - 1));
       IMPASTO_UNROLL
       for (int r = 0; r < Height; ++r) sums_[c][r] = zeros();
     }
   }
 
-  HWY_INLINE void add(int depth, ptrdiff_t lookahead) {
+  HWY_INLINE void add(int depth) {
     constexpr int kLine = kCacheLine / Format::bytes(1);
     ptrdiff_t k = 0;
     for (; k + kLine <= depth; k += kLine) {
       IMPASTO_UNROLL
-      for (int c = 0; c < Width; ++c) prefetch(weights_[c] + Format::bytes(k) + lookahead);
-      _Pragma("GCC unroll 4") for (int i = 0; i < kLine; i += kLanes) add_vector(k + i, kLanes);
+      for (int c = 0; c < Width; ++c) prefetch(weights_[c] + Format::bytes(k) + kStreamLookahead);
+      IMPASTO_UNROLL_BY_4
+      for (int i = 0; i < kLine; i += kLanes) add_vector(k + i, kLanes);
     }
     for (; k + kLanes <= depth; k += kLanes) add_vector(k, kLanes);
     if (k < depth) add_vector(k, depth % kLanes);
   }
 
-  HWY_INLINE void write(Rows out, int cols) const {
+  HWY_INLINE void write(Rows out, int cols, int spacing) const {
     IMPASTO_UNROLL
     for (int c = 0; c < Width; ++c) {
+      const int col = c * spacing;
       IMPASTO_UNROLL
       for (int r = 0; r < Height; ++r) {
-        if (c < cols) out[r][c] = sum_of_lanes(sums_[c][r]);
+        if (col < cols) out[r][col] = sum_of_lanes(sums_[c][r]);
       }
     }
   }
@@ -64,24 +67,33 @@ class DotTile {
   std::array<std::array<Vec, Height>, Width> sums_;
 };
 
-constexpr int kDotColumns = kRegisters > 16 ? 6 : 3;
-
-template <typename Format, int Height = kDotRows>
-HWY_NOINLINE void multiply_dots(ConstRows in, int rows, const Weights& weights, int first, Rows out) {
+template <typename Format, int Width, int Height>
+HWY_NOINLINE void multiply_dot_tile(ConstRows in, int rows, const Weights& weights, int first, Rows out) {
   if constexpr (Height > 1) {
-    if (rows < Height) return multiply_dots<Format, Height - 1>(in, rows, weights, first, out);
+    if (rows < Height) return multiply_dot_tile<Format, Width, Height - 1>(in, rows, weights, first, out);
   }
-  DotTile<Format, Height, kDotColumns> tile(in, weights, first);
-  tile.add(weights.cols, static_cast<ptrdiff_t>(kDotColumns * weights.row_bytes));
-  tile.write(out.from(0, first), weights.rows - first);
+  const int spacing = divide_up(weights.rows, Width);
+  DotTile<Format, Height, Width> tile(in, weights, first, spacing);
+  tile.add(weights.cols);
+  tile.write(out.from(0, first), weights.rows - first, spacing);
+}
+
+template <typename Format, int Width, int Height>
+void multiply_dots(ConstRows in, int rows, const Weights& weights, Rows out) {
+  static_assert(kTileColumns % Width == 0);
+  for (int first = 0; first < divide_up(weights.rows, Width); ++first) {
+    for (int row = 0; row < rows; row += Height) {
+      multiply_dot_tile<Format, Width, Height>(in.from(row, 0), rows - row, weights, first, out.from(row, 0));
+    }
+  }
 }
 
 void multiply_few(ConstRows in, int rows, const Weights& weights, Rows out) {
   with_format(weights.dtype, [&](auto format) HWY_ATTR {
-    for (int first = 0; first < weights.rows; first += kDotColumns) {
-      for (int row = 0; row < rows; row += kDotRows) {
-        multiply_dots<decltype(format)>(in.from(row, 0), rows - row, weights, first, out.from(row, 0));
-      }
+    if (kRegisters > 16 || rows > 2) {
+      multiply_dots<decltype(format), (kRegisters > 16 ? 4 : 3), kDotRows>(in, rows, weights, out);
+    } else {
+      multiply_dots<decltype(format), 4, 2>(in, rows, weights, out);
     }
   });
 }
@@ -93,7 +105,7 @@ void multiply_few(ConstRows in, int rows, const Weights& weights, Rows out) {
 constexpr int kPanelRows = 2 * kLanes;
 constexpr int kPanelColumns = kRegisters > 16 ? 12 : 6;
 constexpr int kPanelDepth = 320;
-static_assert(kTileColumns % kPanelColumns == 0 && kTileColumns % kDotColumns == 0 && kBlockRows % kPanelRows == 0);
+static_assert(kTileColumns % kPanelColumns == 0 && kBlockRows % kPanelRows == 0);
 
 /// The stored weights that will be decoded next, which a tile fetches bit by bit while it computes.
 struct Upcoming {
@@ -112,7 +124,8 @@ HWY_NOINLINE void multiply_panel(const float* decoded, const float* panel, int d
   for (; depth >= kFetchStep; depth -= kFetchStep, upcoming.data += upcoming.step_bytes) {
     IMPASTO_UNROLL
     for (int c = 0; c < kPanelColumns; ++c) prefetch(upcoming.data + c * upcoming.row_bytes);
-    _Pragma("GCC unroll 4") for (int k = 0; k < kFetchStep; ++k, ++decoded, rows += kRowBytes) {
+    IMPASTO_UNROLL_BY_4
+    for (int k = 0; k < kFetchStep; ++k, ++decoded, rows += kRowBytes) {
       tile.template add<Float32>({decoded, kPanelDepth}, 0, rows);
     }
   }

@@ -57,20 +57,24 @@ struct Strip {
   int cols = 0;
   Rows out;
   bool accumulate = false;
-  ptrdiff_t lookahead = 0;  ///< From `b` to the like data that will be read next, in bytes.
+  /// kFetchStreams rows of memory that will be needed next. The strip fetches as many bytes of them as it reads of `b`.
+  StoredRows upcoming;
 };
 
 constexpr int kStripRows = 6;
+constexpr int kFetchStreams = 4;
 
 template <typename Format, int Height, int Vectors>
 HWY_INLINE void multiply_strip_tile(const Strip& strip, int col) {
   constexpr ptrdiff_t kBytes = Format::bytes(ptrdiff_t{Vectors} * kLanes);
   const ConstRows a = strip.a;
   const std::byte* b = strip.b.data + Format::bytes(col);
+  const std::byte* upcoming = strip.upcoming.data + Format::bytes(col) * strip.depth / kFetchStreams;
   Tile<Height, Vectors> tile(strip.out.from(0, col), strip.accumulate);
-  for (ptrdiff_t k = 0; k < strip.depth; ++k, b += strip.b.row_bytes) {
+  for (ptrdiff_t k = 0; k < strip.depth; ++k, b += strip.b.row_bytes, upcoming += kBytes / kFetchStreams) {
+    const std::byte* stream = upcoming + (k & (kFetchStreams - 1)) * strip.upcoming.row_bytes;
     IMPASTO_UNROLL
-    for (int line = 0; line < kBytes; line += kCacheLine) prefetch(b + strip.lookahead + line);
+    for (int line = 0; line < kBytes; line += kCacheLine) prefetch(stream + line);
     tile.template add<Format>(a, k, b);
   }
   tile.write();
@@ -92,7 +96,7 @@ HWY_NOINLINE void multiply_strip(const Strip& strip, int rows) {
 void multiply_add(ConstRows a, int rows, int depth, ConstRows b, int cols, Rows out) {
   const StoredRows right = {reinterpret_cast<const std::byte*>(b.data), Float32::bytes(b.stride)};
   for (int row = 0; row < rows; row += kStripRows) {
-    multiply_strip<Float32>({a.from(row, 0), right, depth, cols, out.from(row, 0), true, kCacheLine}, rows - row);
+    multiply_strip<Float32>({a.from(row, 0), right, depth, cols, out.from(row, 0), true, right}, rows - row);
   }
 }
 

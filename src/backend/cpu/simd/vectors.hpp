@@ -13,6 +13,8 @@ constexpr int kLanes = static_cast<int>(hn::MaxLanes(kFloats));
 constexpr bool kPortable = HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128;
 constexpr int kRegisters = HWY_TARGET == HWY_AVX2 || kPortable ? 16 : 32;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+/// How many bytes ahead a stream from memory is fetched.
+constexpr int kStreamLookahead = 640;
 static_assert(kMostLanes % kLanes == 0);
 
 HWY_INLINE Vec zeros() { return hn::Zero(kFloats); }
@@ -83,19 +85,14 @@ HWY_INLINE Vec times_sigmoid(Vec factor, Vec x) {
 }
 
 float read_memory(const std::byte* data, size_t bytes, int streams) {
-  constexpr size_t kStep = size_t{2} * kCacheLine;
-  constexpr size_t kLookahead = 2048;
   const size_t length = bytes / streams;
   Vec seen = zeros();
-  for (size_t offset = 0; offset + kStep <= length; offset += kStep) {
+  for (size_t offset = 0; offset < length; offset += kCacheLine) {
     for (int stream = 0; stream < streams; ++stream) {
-      const std::byte* lines = data + stream * length + offset;
-      prefetch(lines + kLookahead);
-      prefetch(lines + kLookahead + kCacheLine);
+      const std::byte* line = data + stream * length + offset;
+      prefetch(line + kStreamLookahead);
       IMPASTO_UNROLL
-      for (size_t i = 0; i < kStep; i += sizeof(float) * kLanes) {
-        seen = hn::Or(seen, load(reinterpret_cast<const float*>(lines + i)));
-      }
+      for (int i = 0; i < kMostLanes; i += kLanes) seen = hn::Or(seen, load(reinterpret_cast<const float*>(line) + i));
     }
   }
   return sum_of_lanes(seen);
