@@ -1,0 +1,1 @@
+impasto_tests(cpu backend_cases impasto_cpu Threads::Threads)
