@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <list>
 #include <numeric>
 
 #include "text/jinja/builtins.hpp"
@@ -155,11 +156,11 @@ int64_t truncate(double value) {
 }
 
 std::vector<size_t> sorted_order(const Items& keys, bool reverse) {
-  std::vector<size_t> indices(keys.size());
+  std::list<size_t> indices(keys.size());
   std::iota(indices.begin(), indices.end(), 0);
-  std::stable_sort(indices.begin(), indices.end(),
-                   [&](size_t a, size_t b) { return compare(reverse ? ">" : "<", keys[a], keys[b]); });
-  return indices;
+  // libstdc++ 12's stable_sort does not compile cleanly under clang.
+  indices.sort([&](size_t a, size_t b) { return compare(reverse ? ">" : "<", keys[a], keys[b]); });
+  return {indices.begin(), indices.end()};
 }
 
 }  // namespace impasto::jinja

@@ -24,11 +24,10 @@ std::optional<Value> Loop::attribute(const Value& name) {
   if (text == "depth0") return Value::integer(0);
   if (text == "previtem" && begun_ > 1) return *item(begun_ - 2);
   if (text == "nextitem" && item(begun_) != nullptr) return *item(begun_);
-  if (text == "cycle")
-    return Value::function([self = shared_from_this()](const Arguments& a) { return self->cycle(a); });
-  if (text == "changed")
-    return Value::function([self = shared_from_this()](const Arguments& a) { return self->changed(a); });
-  return std::nullopt;
+  if (text != "cycle" && text != "changed") return std::nullopt;
+  return Value::function([this, alive = shared_from_this(), cycles = text == "cycle"](const Arguments& arguments) {
+    return cycles ? cycle(arguments) : changed(arguments);
+  });
 }
 
 const Value* Loop::item(size_t index) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
 #include <vector>
 
@@ -11,7 +10,7 @@ namespace impasto::jinja {
 
 /// The `loop` variable. It tests an item against the loop's `if` as late as Jinja does, because the body may change
 /// what the condition reads.
-class Loop final : public Object, public std::enable_shared_from_this<Loop> {
+class Loop final : public Object {
  public:
   using Condition = std::function<bool(const Value&)>;
 

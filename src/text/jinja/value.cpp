@@ -31,7 +31,7 @@ bool equal_numbers(const Value& left, const Value& right) {
 }
 
 bool equal_entries(const Entries& left, const Entries& right) {
-  return left.size() == right.size() && std::all_of(left.begin(), left.end(), [&](const auto& entry) {
+  return left.size() == right.size() && std::ranges::all_of(left, [&](const auto& entry) {
            const Value* other = find_entry(right, entry.first);
            return other != nullptr && equal(entry.second, *other);
          });

@@ -105,7 +105,7 @@ struct Arguments {
 };
 
 /// A value with behaviour or state of its own: a function, generator, namespace or loop.
-class Object {
+class Object : public std::enable_shared_from_this<Object> {
  public:
   Object() = default;
   Object(const Object&) = delete;
