@@ -9,7 +9,7 @@
 
 #include <fmt/core.h>
 
-#if defined(__linux__)
+#ifdef __linux__
 #include <sched.h>
 #elif defined(__APPLE__)
 #include <sys/sysctl.h>
@@ -34,7 +34,7 @@ std::optional<int> group_quota(const fs::path& folder) {
 
 /// Hardware threads of one core share its arithmetic units, which one thread already keeps busy.
 int allowed_cores() {
-#if defined(__linux__)
+#ifdef __linux__
   if (cpu_set_t allowed; sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
     std::set<std::string> cores;
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {

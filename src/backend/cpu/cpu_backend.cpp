@@ -20,7 +20,7 @@ namespace impasto::cpu {
 namespace {
 
 template <typename... Cases>
-struct Overloaded : Cases... {
+struct Overloaded : Cases... {  // NOLINT(misc-multiple-inheritance)
   using Cases::operator()...;
 };
 template <typename... Cases>

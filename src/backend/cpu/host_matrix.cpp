@@ -52,7 +52,7 @@ HostMatrix::HostMatrix(std::span<const Tensor> parts, Buffer storage)
 }
 
 Weights HostMatrix::rows_from(int first, int count) const {
-  const auto end = std::upper_bound(ends_.begin(), ends_.end(), first);
+  const auto end = std::ranges::upper_bound(ends_, first);
   const Tensor& part = parts_[end - ends_.begin()];
   const int left = *end - first;
   return {part.row<std::byte>(part.rows - left), part.dtype, std::min(count, left), part.cols, part.row_bytes()};

@@ -20,6 +20,7 @@
 // clang-format on
 
 namespace impasto::cpu::HWY_NAMESPACE {
+namespace {
 
 const Kernels* kernels() {
   static const Kernels table = {
@@ -48,6 +49,7 @@ const Kernels* kernels() {
   return &table;
 }
 
+}  // namespace
 }  // namespace impasto::cpu::HWY_NAMESPACE
 
 #if HWY_ONCE

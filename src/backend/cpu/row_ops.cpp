@@ -67,9 +67,9 @@ void run_combine(Workers& workers, const CombineOp& op) {
     const float* b = op.b.row<float>(row);
     auto* out = op.out.row<float>(row);
     switch (op.how) {
-      case Combination::product: return kernels.activate(Activation::none, a, b, cols, out);
-      case Combination::gated_update: return kernels.gated_update(a, b, b + cols, cols, out);
-      case Combination::capped_sum: return capped_sum(kernels, a, b, cols, out);
+      case Combination::product: kernels.activate(Activation::none, a, b, cols, out); break;
+      case Combination::gated_update: kernels.gated_update(a, b, b + cols, cols, out); break;
+      case Combination::capped_sum: capped_sum(kernels, a, b, cols, out); break;
     }
   });
 }

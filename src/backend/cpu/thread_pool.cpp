@@ -13,7 +13,7 @@ constexpr double kSpinSeconds = 30e-6;
 constexpr double kYieldSeconds = 1e-3;
 
 void relax() {
-#if defined(__x86_64__)
+#ifdef __x86_64__
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
   asm volatile("isb");

@@ -6,7 +6,7 @@
 
 #include "support/temporary_folder.hpp"
 
-#if defined(__linux__)
+#ifdef __linux__
 #include <sched.h>
 #endif
 
@@ -40,7 +40,7 @@ TEST(CoreQuota, IsAbsentWithoutALimit) {
   EXPECT_EQ(core_quota(root.path()), std::nullopt);
 }
 
-#if defined(__linux__)
+#ifdef __linux__
 TEST(UsableCores, FollowAffinity) {
   std::thread([] {
     cpu_set_t one;

@@ -3,11 +3,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace impasto::cpu::HWY_NAMESPACE {
 
-void scale(const float* in, float factor, int count, float* out) {
+inline void scale(const float* in, float factor, int count, float* out) {
   map(count, out, [factor](Vec x) HWY_ATTR { return hn::Mul(x, splat(factor)); }, in);
 }
 
-void add_scaled(const float* a, const float* b, float factor, int count, float* out) {
+inline void add_scaled(const float* a, const float* b, float factor, int count, float* out) {
   map(count, out, [factor](Vec x, Vec y) HWY_ATTR { return hn::MulAdd(y, splat(factor), x); }, a, b);
 }
 
@@ -18,9 +18,9 @@ HWY_INLINE float sum_of_squares_about(const float* in, int count, float centre) 
   });
 }
 
-float sum_of_squares(const float* in, int count) { return sum_of_squares_about(in, count, 0); }
+inline float sum_of_squares(const float* in, int count) { return sum_of_squares_about(in, count, 0); }
 
-void normalize(const float* in, int count, const Norm& norm, float* out) {
+inline void normalize(const float* in, int count, const Norm& norm, float* out) {
   if (!norm.enabled) {
     if (in != out) std::copy_n(in, count, out);
     return;
@@ -46,7 +46,7 @@ HWY_INLINE Vec activated(Activation activation, Vec x) {
   return times_sigmoid(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), splat(kSlope * 0.044715F), splat(kSlope))));
 }
 
-void activate(Activation activation, const float* in, const float* factors, int count, float* out) {
+inline void activate(Activation activation, const float* in, const float* factors, int count, float* out) {
   if (factors == nullptr) {
     map(count, out, [=](Vec x) HWY_ATTR { return activated(activation, x); }, in);
   } else {
@@ -54,14 +54,14 @@ void activate(Activation activation, const float* in, const float* factors, int 
   }
 }
 
-void gated_update(const float* old, const float* gates, const float* candidates, int count, float* out) {
+inline void gated_update(const float* old, const float* gates, const float* candidates, int count, float* out) {
   const auto update = [](Vec kept, Vec gate, Vec candidate) HWY_ATTR {
     return hn::Add(times_sigmoid(kept, gate), times_sigmoid(times_sigmoid(candidate, candidate), hn::Neg(gate)));
   };
   map(count, out, update, old, gates, candidates);
 }
 
-void rotate(float* first, float* second, const float* cosines, const float* sines, int count) {
+inline void rotate(float* first, float* second, const float* cosines, const float* sines, int count) {
   std::array<float, kMostHeadSize / 2> turned;
   const auto minus = [](Vec x, Vec y, Vec c, Vec s) HWY_ATTR { return hn::NegMulAdd(y, s, hn::Mul(x, c)); };
   const auto plus = [](Vec x, Vec y, Vec c, Vec s) HWY_ATTR { return hn::MulAdd(x, s, hn::Mul(y, c)); };
@@ -96,7 +96,7 @@ HWY_INLINE void transpose_4x4(ConstRows in, Rows out) {
 #endif
 }
 
-void transpose(ConstRows in, int rows, int cols, Rows out) {
+inline void transpose(ConstRows in, int rows, int cols, Rows out) {
   const int whole_rows = rows / 4 * 4;
   const int whole_cols = cols / 4 * 4;
   for (int j = 0; j < whole_cols; j += 4) {

@@ -69,7 +69,7 @@ void attend_to_page(const QueryBlock& block, int page, int first_query, int quer
                          queries);
 }
 
-void attend(const QueryBlock& block) {
+inline void attend(const QueryBlock& block) {
   const auto queries = static_cast<int>(block.visible.size());
   for (int query = 0; query < queries; ++query) {
     block.states[query] = {std::numeric_limits<float>::lowest(), 0};

@@ -58,7 +58,7 @@ HWY_INLINE void decode_row(const std::byte* row, int first, int count, float* ou
   }
 }
 
-void decode(const std::byte* row, DType dtype, int first, int count, float* out) {
+inline void decode(const std::byte* row, DType dtype, int first, int count, float* out) {
   with_format(dtype, [&](auto format) HWY_ATTR { decode_row<decltype(format)>(row, first, count, out); });
 }
 
@@ -83,7 +83,7 @@ HWY_INLINE void store_bfloat16(Vec value, std::byte* to) {
   hn::StoreU(hn::DemoteTo(kHalfWords, rounded), kHalfWords, reinterpret_cast<uint16_t*>(to));
 }
 
-void encode(const float* in, int count, DType dtype, std::byte* out) {
+inline void encode(const float* in, int count, DType dtype, std::byte* out) {
   for (int i = 0; i < count; i += kLanes) {
     std::byte* to = out + i * size_of(dtype);
     switch (dtype) {

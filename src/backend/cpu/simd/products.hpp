@@ -88,7 +88,7 @@ void multiply_dots(ConstRows in, int rows, const Weights& weights, Rows out) {
   }
 }
 
-void multiply_few(ConstRows in, int rows, const Weights& weights, Rows out) {
+inline void multiply_few(ConstRows in, int rows, const Weights& weights, Rows out) {
   with_format(weights.dtype, [&](auto format) HWY_ATTR {
     if (kRegisters > 16 || rows > 2) {
       multiply_dots<decltype(format), (kRegisters > 16 ? 4 : 3), kDotRows>(in, rows, weights, out);
@@ -116,9 +116,9 @@ struct Upcoming {
 constexpr int kFetchStep = 16;
 
 template <int Vectors>
-HWY_NOINLINE void multiply_panel(const float* decoded, const float* panel, int depth, Upcoming upcoming, float* sums,
+HWY_NOINLINE void multiply_panel(const float* decoded, const float* panel, int depth, Upcoming upcoming, Rows sums,
                                  bool accumulate) {
-  Tile<kPanelColumns, Vectors> tile({sums, kBlockRows}, accumulate);
+  Tile<kPanelColumns, Vectors> tile(sums, accumulate);
   const auto* rows = reinterpret_cast<const std::byte*>(panel);
   constexpr ptrdiff_t kRowBytes = Float32::bytes(kPanelRows);
   for (; depth >= kFetchStep; depth -= kFetchStep, upcoming.data += upcoming.step_bytes) {
@@ -151,13 +151,13 @@ void multiply_panels(const float* panels, int rows, const Weights& weights, Rows
       for (int row = 0; row < rows; row += kPanelRows) {
         const float* panel = panels + ptrdiff_t{row} * weights.cols + ptrdiff_t{k} * kPanelRows;
         const auto multiply = rows - row > kLanes ? multiply_panel<2> : multiply_panel<1>;
-        multiply(buffer.data(), panel, depth, upcoming, sums[first] + row, k > 0);
+        multiply(buffer.data(), panel, depth, upcoming, sums.from(first, row), k > 0);
       }
     }
   }
 }
 
-void multiply_packed(const float* panels, int rows, const Weights& weights, Rows out, float* scratch) {
+inline void multiply_packed(const float* panels, int rows, const Weights& weights, Rows out, float* scratch) {
   const Rows sums = {scratch, kBlockRows};
   with_format(weights.dtype,
               [&](auto format) HWY_ATTR { multiply_panels<decltype(format)>(panels, rows, weights, sums); });

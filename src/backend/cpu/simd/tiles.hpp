@@ -93,7 +93,7 @@ HWY_NOINLINE void multiply_strip(const Strip& strip, int rows) {
   for (; col < strip.cols; col += kLanes) multiply_strip_tile<Format, Height, 1>(strip, col);
 }
 
-void multiply_add(ConstRows a, int rows, int depth, ConstRows b, int cols, Rows out) {
+inline void multiply_add(ConstRows a, int rows, int depth, ConstRows b, int cols, Rows out) {
   const StoredRows right = {reinterpret_cast<const std::byte*>(b.data), Float32::bytes(b.stride)};
   for (int row = 0; row < rows; row += kStripRows) {
     multiply_strip<Float32>({a.from(row, 0), right, depth, cols, out.from(row, 0), true, right}, rows - row);

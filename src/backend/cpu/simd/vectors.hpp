@@ -65,11 +65,13 @@ HWY_INLINE float sum_over(const float* in, int count, float neutral, const Term&
 HWY_INLINE Vec exponential(Vec x) {
   // Adding 1.5 * 2^23 rounds to an integer n and leaves n + 127, the exponent field of 2^n, in the low bits.
   const Vec rounder = splat(0x1.8p23F + 127);
-  const Vec shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Vec shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), rounder);
   const Vec n = hn::Sub(shifted, rounder);
   const Vec power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
   // ln 2 in two parts, of which the first multiplies exactly.
-  const Vec rest = hn::NegMulAdd(n, splat(-2.12194440e-4F), hn::NegMulAdd(n, splat(0.693359375F), x));
+  constexpr float kCoarse = 355.0F / 512;
+  constexpr auto kFine = static_cast<float>(std::numbers::ln2 - kCoarse);
+  const Vec rest = hn::NegMulAdd(n, splat(kFine), hn::NegMulAdd(n, splat(kCoarse), x));
   Vec series = splat(1.0F / 5040);
   IMPASTO_UNROLL
   for (const float coefficient : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
@@ -84,7 +86,7 @@ HWY_INLINE Vec times_sigmoid(Vec factor, Vec x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-80.0F)), value);
 }
 
-float read_memory(const std::byte* data, size_t bytes, int streams) {
+inline float read_memory(const std::byte* data, size_t bytes, int streams) {
   const size_t length = bytes / streams;
   Vec seen = zeros();
   for (size_t offset = 0; offset < length; offset += kCacheLine) {

@@ -3,14 +3,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace impasto::cpu::HWY_NAMESPACE {
 
-void soft_cap(float* logits, int count, float cap) {
+inline void soft_cap(float* logits, int count, float cap) {
   const auto capped = [cap](Vec x) HWY_ATTR {
     return hn::IfThenElse(hn::IsNaN(x), x, hn::Mul(splat(cap), hn::Tanh(kFloats, hn::Div(x, splat(cap)))));
   };
   map(count, logits, capped, logits);
 }
 
-void temper(const float* logits, int count, float temperature, float* z, float* run_peaks) {
+inline void temper(const float* logits, int count, float temperature, float* z, float* run_peaks) {
   for (int first = 0; first < count; first += kRunTokens) {
     const float* run = logits + first;
     if (count - first < kRunTokens) {
@@ -27,7 +27,7 @@ void temper(const float* logits, int count, float temperature, float* z, float* 
   }
 }
 
-ExponentialSums exponentiate(const float* z, int runs, float peak, float* out) {
+inline ExponentialSums exponentiate(const float* z, int runs, float peak, float* out) {
   // Runs are added in double precision: a float sum that holds the peak would lose the long tail of small terms.
   ExponentialSums sums;
   for (int run = 0; run < runs; ++run, z += kRunTokens, out += kRunTokens) {
