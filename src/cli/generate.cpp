@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
 #include "cli/interrupt.hpp"
+#include "cli/live_view.hpp"
 #include "core/error.hpp"
 #include "core/utf8.hpp"
 
@@ -57,16 +58,27 @@ std::string statistics(const GenerationResult& result) {
   }
   if (const auto& rolling = result.rolling) {
     fmt::format_to(out, "Rolling: {:.2f} tokens per commit, {} jumps, ended by {}\n", rolling->average_commit_len,
-                   rolling->jump_count, rolling->stop_reason);
+                   rolling->jump_count, rolling->stop_reason.empty() ? "Ctrl-C" : rolling->stop_reason);
   }
   fmt::format_to(out, "Peak memory: {:.3f} GB\n", result.peak_memory);
   return lines;
 }
 
+bool wants_live_view(const GenerateCommand& command, const ModelInfo& model) {
+  const GenerationOptions& options = command.options;
+  const std::string_view decoder = options.decoder.empty() ? name_of(model.decoders.front()) : options.decoder;
+  if (command.json || decoder == name_of(DecoderKind::autoregressive) || !can_redraw()) return false;
+  return options.diffusion_show_unmasking || (command.live_view && command.verbose);
+}
+
 class Session {
  public:
   explicit Session(GenerateCommand command)
-      : command_(std::move(command)), messages_(opening_messages(command_)), model_(Model::load(command_.load)) {
+      : command_(std::move(command)),
+        messages_(opening_messages(command_)),
+        model_(Model::load(command_.load)),
+        is_live_(wants_live_view(command_, model_.info())) {
+    if (is_live_) command_.options.diffusion_show_unmasking = true;
     if (command_.verbose)
       print_aside(fmt::format("Device: {}, {} weights\n", model_.info().device, model_.info().dtype));
   }
@@ -89,8 +101,7 @@ class Session {
     while ((!messages_.empty() && messages_.back().role == "user") || read_turn()) {
       try {
         Generation generation = start(render_prompt(), conversation);
-        if (!command_.json) print_aside("Assistant: ");
-        messages_.push_back({"assistant", print_reply(generation).text});
+        messages_.push_back({"assistant", print_reply(generation, "Assistant: ").text});
       } catch (const Error& error) {
         // Someone at the keyboard can say it another way; a script must learn that a turn was lost.
         if (!is_terminal(STDIN_FILENO) || error.kind() != ErrorKind::invalid_argument) throw;
@@ -123,20 +134,32 @@ class Session {
                           .progress = command_.load.source.progress});
   }
 
-  GenerationResult print_reply(Generation& generation) const {
-    const CancelOnInterrupt interrupt(generation);
+  GenerationResult print_reply(Generation& generation, const std::string& label = {}) const {
+    GenerationResult result = stream_reply(generation, label);
+    print_result(command_.json ? result.to_json() + "\n" : "\n");
+    return result;
+  }
+
+  GenerationResult stream_reply(Generation& generation, const std::string& label) const {
+    std::optional<LiveView> view;
+    if (is_live_) view.emplace(command_.options.diffusion_unmasking_width, label);
+    const bool is_plain = !is_live_ && !command_.json;
+    if (is_plain) print_aside(label);
+
+    const CancelOnInterrupt interrupt(generation);  // after the view, which so gets the second Ctrl-C
     GenerationResult result;
     while (std::optional<GenerationResult> event = generation.next()) {
-      if (!command_.json) print_result(event->text);
+      if (view) view->add(*event);
+      if (is_plain) print_result(event->text);
       result.append(std::move(*event));
     }
-    print_result(command_.json ? result.to_json() + "\n" : "\n");
     return result;
   }
 
   GenerateCommand command_;
   std::vector<Message> messages_;
   Model model_;
+  bool is_live_;
 };
 
 }  // namespace
