@@ -112,7 +112,8 @@ Sampling find_sampling(const MaskedSettings& settings, const Task& task) {
   const float temperature = options.temperature.value_or(settings.loop == sdar ? 1 : 0);
   if (temperature == 0) return sampling;
   sampling.draw_temperature = 1;
-  (judges_untempered(settings.loop) ? sampling.draw_temperature : sampling.temperature) = temperature;
+  (judges_untempered(settings.loop) ? sampling.draw_temperature : sampling.temperature) =
+      std::max(temperature, 1e-6F);  // any colder could overflow the logits
   sampling.filters = {.top_k = options.top_k, .top_p = options.top_p, .top_p_within_top_k = settings.loop != dream};
   return sampling;
 }

@@ -1,6 +1,7 @@
 #include "engine/loading.hpp"
 
 #include <algorithm>
+#include <array>
 #include <future>
 
 #include "core/error.hpp"
@@ -71,6 +72,15 @@ bool choose_backend(LoadedModel& model, const LoadOptions& options, DType stored
   return false;
 }
 
+/// A checkpoint that can write both ways may say which is its own.
+std::vector<DecoderKind> find_decoders(const Family& family, const Config& config) {
+  std::vector<DecoderKind> decoders = family.decoders;
+  if (decoders.front() == DecoderKind::autoregressive && config.text("default_generation_mode", "ar") != "ar") {
+    std::ranges::rotate(decoders, decoders.begin() + 1);
+  }
+  return decoders;
+}
+
 void build_network(LoadedModel& model, const Family& family, const LoadOptions& options, size_t host_memory) {
   const Config& config = model.facts.config;
   const DType stored = model.files ? stored_dtype(*model.files) : declared_dtype(config);
@@ -89,13 +99,15 @@ void build_network(LoadedModel& model, const Family& family, const LoadOptions& 
   model.facts.vocabulary = shape.vocabulary;
   model.facts.context = shape.context;
   model.info = {.model_type = model.facts.model_type,
-                .decoders = family.decoders,
+                .decoders = find_decoders(family, config),
                 .vocabulary = shape.vocabulary,
                 .context = shape.context,
                 .device = model.backend->description(),
                 .dtype = std::string(name_of(model.backend->matrix_dtype(stored))),
                 .weight_bytes = model.weights->bytes()};
 }
+
+constexpr std::array kEndsOfTurn = {"<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>", "<|role_end|>"};
 
 /// The tokenizer's own counts too: fine-tunes often name the end of a turn only there.
 std::vector<Token> find_stop_tokens(const LoadedModel& model) {
@@ -104,12 +116,18 @@ std::vector<Token> find_stop_tokens(const LoadedModel& model) {
   if (tokens.empty()) tokens = config.counts("eos_token_id");
   if (tokens.empty()) tokens = config.child("text_config").counts("eos_token_id");
   if (const auto token = model.text->special_token("eos_token")) tokens.push_back(*token);
+  if (model.info.decoders.front() == DecoderKind::masked) {
+    // Their configs name the token that pads a block, which follows the end of the turn.
+    for (const char* spelling : kEndsOfTurn) {
+      if (const auto token = model.text->tokenizer().find(spelling)) tokens.push_back(*token);
+    }
+  }
   std::erase_if(tokens, [&](Token token) { return token >= model.facts.vocabulary; });
   return tokens;
 }
 
 Token find_end_of_turn(const LoadedModel& model) {
-  for (const char* spelling : {"<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>"}) {
+  for (const char* spelling : kEndsOfTurn) {
     const std::optional<Token> token = model.text->tokenizer().find(spelling);
     if (token && std::ranges::count(model.stop_tokens, *token) > 0) return *token;
   }
@@ -137,6 +155,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
   const std::filesystem::path folder = locate_checkpoint(request);
 
   auto model = std::make_unique<LoadedModel>();
+  model->facts.path = absolute(folder).lexically_normal().string();
   model->facts.config = Config::load(folder / "config.json");
   const Family& family = find_family(model->facts.config);
   if (const auto path = folder / "generation_config.json"; exists(path))
@@ -146,6 +165,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
   model->files = WeightFiles::open(folder);
   auto text = std::async([&] { return std::make_shared<const TextModel>(folder); });
   build_network(*model, family, options, host_memory);
+  if (family.load_extras != nullptr) family.load_extras(*model->network, *model->backend, folder);
   model->text = text.get();
   model->stop_tokens = find_stop_tokens(*model);
   model->end_of_turn = find_end_of_turn(*model);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <random>
 
 #include <fmt/format.h>
@@ -14,15 +15,36 @@
 namespace impasto {
 namespace {
 
+bool serves_mode(DecoderKind decoder, std::string_view generation_mode) {
+  if (generation_mode.empty()) return true;
+  if (generation_mode.starts_with("linear_spec")) return decoder == DecoderKind::masked;
+  return (generation_mode == "ar") == (decoder == DecoderKind::autoregressive);
+}
+
 DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options) {
-  if (options.decoder.empty()) return model.decoders.front();
+  check_option_values(options);
   std::vector<std::string_view> names;
   for (const DecoderKind decoder : model.decoders) {
-    if (options.decoder == name_of(decoder)) return decoder;
+    const bool is_named = options.decoder == name_of(decoder);
+    if (serves_mode(decoder, options.generation_mode) && (is_named || options.decoder.empty())) return decoder;
+    if (is_named) {
+      fail(ErrorKind::invalid_argument, "generation_mode {} does not go with decoder {}; drop one of them",
+           options.generation_mode, options.decoder);
+    }
     names.push_back(name_of(decoder));
+  }
+  if (options.decoder.empty()) {
+    fail(ErrorKind::invalid_argument, "generation_mode {} cannot run a {} model; leave it out", options.generation_mode,
+         model.model_type);
   }
   fail(ErrorKind::invalid_argument, "decoder {} cannot run a {} model; choose {}", quote(options.decoder),
        model.model_type, fmt::join(names, " or "));
+}
+
+/// A masked model that is run token by token must not write its mask either.
+void ban_mask_token(const LoadedModel& model, GenerationOptions& options) {
+  if (!model.facts.mask_token || std::ranges::count(model.info.decoders, DecoderKind::masked) == 0) return;
+  options.logit_bias[*model.facts.mask_token] = -std::numeric_limits<float>::infinity();
 }
 
 void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model) {
@@ -137,6 +159,7 @@ Order check_request(const LoadedModel& model, std::vector<Token> prompt, Generat
   check_options(options, order.decoder);
   check_tokens(model.info, prompt, options);
   if (options.top_p == 0) options.top_p = 1;
+  if (order.decoder == DecoderKind::autoregressive) ban_mask_token(model, options);
 
   std::random_device entropy;
   const uint64_t seed = options.seed ? *options.seed : (uint64_t{entropy()} << 32 | entropy());

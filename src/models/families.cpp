@@ -5,8 +5,11 @@
 #include "models/diffusion_gemma.hpp"
 #include "models/gemma3.hpp"
 #include "models/gemma4.hpp"
+#include "models/llada.hpp"
+#include "models/llada2.hpp"
 #include "models/llama.hpp"
 #include "models/modilify.hpp"
+#include "models/nemotron.hpp"
 #include "models/qwen.hpp"
 
 namespace impasto {
@@ -14,12 +17,24 @@ namespace impasto {
 const Family& find_family(const Config& config) {
   using enum DecoderKind;
   static const std::vector<Family> kFamilies = {
-      {"llama", load_llama, {autoregressive}},         {"mistral", load_mistral, {autoregressive}},
-      {"qwen2", load_qwen2, {autoregressive}},         {"qwen3", load_qwen3, {autoregressive}},
-      {"qwen3_moe", load_qwen3_moe, {autoregressive}}, {"gemma3", load_gemma3, {autoregressive}},
-      {"gemma3_text", load_gemma3, {autoregressive}},  {"gemma4", load_gemma4, {autoregressive}},
-      {"gemma4_text", load_gemma4, {autoregressive}},  {"diffusion_gemma", load_diffusion_gemma, {block, rolling}},
+      {"llama", load_llama, {autoregressive}},
+      {"mistral", load_mistral, {autoregressive}},
+      {"qwen2", load_qwen2, {autoregressive}},
+      {"qwen3", load_qwen3, {autoregressive}},
+      {"qwen3_moe", load_qwen3_moe, {autoregressive}},
+      {"gemma3", load_gemma3, {autoregressive}},
+      {"gemma3_text", load_gemma3, {autoregressive}},
+      {"gemma4", load_gemma4, {autoregressive}},
+      {"gemma4_text", load_gemma4, {autoregressive}},
+      {"diffusion_gemma", load_diffusion_gemma, {block, rolling}},
       {"modilify_mk1", load_modilify, {rolling}},
+      {"a2d-qwen2", load_qwen2, {masked, rolling}},
+      {"a2d-qwen3", load_qwen3, {masked, rolling}},
+      {"sdar", load_qwen3, {masked, rolling}},
+      {"llada2_moe", load_llada2, {masked, rolling}},
+      {"llada", load_llada, {masked}},
+      {"Dream", load_qwen2, {masked}},
+      {"nemotron_labs_diffusion", load_nemotron, {autoregressive, masked}, load_nemotron_draft_adapter},
   };
 
   for (const char* key : {"quantization", "quantization_config"}) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -15,6 +16,8 @@ struct Family {
   std::string_view model_type;
   std::unique_ptr<Network> (*load)(const Config& config, const Weights& root);
   std::vector<DecoderKind> decoders;  ///< Those that it can be run with; its own is first.
+  /// Loads what the checkpoint's folder may hold besides the weights.
+  void (*load_extras)(Network& network, Backend& backend, const std::filesystem::path& folder) = nullptr;
 };
 
 /// The family that a config.json names. Anything that Impasto cannot run is refused here, before weights are fetched.

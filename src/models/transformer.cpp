@@ -2,21 +2,33 @@
 
 namespace impasto {
 
-TransformerSizes TransformerSizes::read(const Config& config, const TransformerSizes& fallback) {
+int read_layer_count(const Config& config, std::string_view key, std::optional<int> fallback) {
   constexpr int kMostLayers = 1024;
-  const auto size = [&](std::string_view key, int usual) {
-    return config.size(key, usual > 0 ? std::optional(usual) : std::nullopt);
-  };
+  const int layers = config.size(key, fallback);
+  if (layers > kMostLayers) config.refuse(key, "the limit is 1024", ErrorKind::unsupported);
+  return layers;
+}
+
+TransformerSizes TransformerSizes::read(const Config& config, const TransformerSizes& fallback) {
+  const auto if_set = [](int usual) { return usual > 0 ? std::optional(usual) : std::nullopt; };
   TransformerSizes sizes{
-      .vocabulary = size("vocab_size", fallback.vocabulary),
-      .hidden = size("hidden_size", fallback.hidden),
-      .layers = size("num_hidden_layers", fallback.layers),
-      .context = size("max_position_embeddings", fallback.context),
+      .vocabulary = config.size("vocab_size", if_set(fallback.vocabulary)),
+      .hidden = config.size("hidden_size", if_set(fallback.hidden)),
+      .layers = read_layer_count(config, "num_hidden_layers", if_set(fallback.layers)),
+      .context = config.size("max_position_embeddings", if_set(fallback.context)),
       .epsilon = config.positive("rms_norm_eps", fallback.epsilon > 0 ? fallback.epsilon : 1e-6F),
   };
-  if (sizes.layers > kMostLayers) config.refuse("num_hidden_layers", "the limit is 1024", ErrorKind::unsupported);
   sizes.heads = Heads::read(config, sizes.hidden, fallback.heads);
   return sizes;
+}
+
+void TransformerLayer::add_feed_forward(Pass& pass, Tensor x) const {
+  // Both branches read x before either adds to it.
+  pass.phase("feed-forward");
+  const Tensor expanded = mlp ? mlp->expand(pass, x, post_attention_layernorm) : Tensor{};
+  if (experts) (*experts)(pass, x, post_attention_layernorm, post_attention_layernorm, x);
+  pass.phase("feed-forward");
+  if (mlp) pass.add_linear(expanded, mlp->down_proj, x);
 }
 
 void Transformer::add_layer(TransformerLayer layer, int window) {
@@ -30,14 +42,7 @@ void Transformer::forward(Pass& pass) const {
   for (const TransformerLayer& layer : layers_) {
     const Pass::Scope scope(pass);
     pass.add_linear(layer.self_attn.attend(pass, x, layer.input_layernorm), layer.self_attn.o_proj, x);
-
-    // Both branches read x before either adds to it.
-    const Norm& mlp_norm = layer.post_attention_layernorm;
-    pass.phase("feed-forward");
-    const Tensor expanded = layer.mlp ? layer.mlp->expand(pass, x, mlp_norm) : Tensor{};
-    if (layer.experts) (*layer.experts)(pass, x, mlp_norm, mlp_norm, x);
-    pass.phase("feed-forward");
-    if (layer.mlp) pass.add_linear(expanded, layer.mlp->down_proj, x);
+    layer.add_feed_forward(pass, x);
   }
   if (pass.wants_summaries()) pass.summarize(pass.summary_rows(x), norm, lm_head);
 }

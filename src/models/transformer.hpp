@@ -1,6 +1,8 @@
 #pragma once
 
 #include <optional>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "core/config.hpp"
@@ -23,12 +25,17 @@ struct TransformerSizes {
   static TransformerSizes read(const Config& config, const TransformerSizes& fallback);
 };
 
+int read_layer_count(const Config& config, std::string_view key, std::optional<int> fallback = {});
+
 struct TransformerLayer {
   Norm input_layernorm;
   Attention self_attn;
   Norm post_attention_layernorm;
   std::optional<Mlp> mlp;  ///< Beside experts, this is the shared expert.
   std::optional<Experts> experts;
+
+  /// The second half of the layer, in place.
+  void add_feed_forward(Pass& pass, Tensor x) const;
 };
 
 /// The pre-norm transformer of Llama. The families that differ from it only in their parts fill one in.
@@ -45,6 +52,10 @@ class Transformer : public Network {
   const Matrix* embed_tokens = nullptr;
   Norm norm;
   Linear lm_head;
+
+ protected:
+  std::span<const TransformerLayer> layers() const { return layers_; }
+  void set_state_floats(size_t count) { shape_.state_floats = count; }
 
  private:
   NetworkShape shape_;
