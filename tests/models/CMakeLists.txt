@@ -1,0 +1,1 @@
+impasto_test_program(modilify_probe SOURCES modilify_probe.cpp LIBRARIES impasto_engine)
