@@ -1,0 +1,115 @@
+#include "grammar/regex/unicode.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <pcre2.h>
+#include <utf8proc.h>
+
+#include "core/utf8.hpp"
+
+namespace impasto::grammar {
+namespace {
+
+// PCRE2 knows general categories only by their short names.
+constexpr std::string_view kCategoryNames =
+    " letter=l casedletter=l& lc=l& uppercaseletter=lu lowercaseletter=ll titlecaseletter=lt modifierletter=lm"
+    " otherletter=lo mark=m nonspacingmark=mn spacingmark=mc enclosingmark=me number=n decimalnumber=nd digit=nd"
+    " letternumber=nl othernumber=no punctuation=p punct=p connectorpunctuation=pc dashpunctuation=pd"
+    " openpunctuation=ps closepunctuation=pe initialpunctuation=pi finalpunctuation=pf otherpunctuation=po symbol=s"
+    " mathsymbol=sm currencysymbol=sc modifiersymbol=sk othersymbol=so separator=z spaceseparator=zs"
+    " lineseparator=zl paragraphseparator=zp other=c control=cc format=cf privateuse=co unassigned=cn ";
+
+/// Property names are compared without case, spaces, hyphens and underscores.
+std::string canonical_name(std::string_view name) {
+  std::string result;
+  for (const unsigned char c : name) {
+    if (c != ' ' && c != '_' && c != '-') result.push_back(c == ':' ? '=' : static_cast<char>(std::tolower(c)));
+  }
+  for (const std::string_view prefix : {"generalcategory=", "gc="}) {
+    if (result.starts_with(prefix)) result.erase(0, prefix.size());
+  }
+  const size_t entry = kCategoryNames.find(" " + result + "=");
+  if (entry == std::string_view::npos) return result;
+  const std::string_view rest = kCategoryNames.substr(entry + result.size() + 2);
+  return std::string(rest.substr(0, rest.find(' ')));
+}
+
+/// PCRE2 has the tables but no way to list them, so this runs the property over a text of every character.
+std::optional<CharSet> scan_property(const std::string& name) {
+  const std::string pattern = "\\p{" + name + "}++";
+  int error = 0;
+  PCRE2_SIZE error_offset = 0;
+  const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(), PCRE2_UTF, &error, &error_offset,
+                    nullptr),
+      pcre2_code_free);
+  if (!code) return std::nullopt;
+  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(pcre2_match_data_create(1, nullptr),
+                                                                                  pcre2_match_data_free);
+  std::string text;
+  for (char32_t c = 0; c <= kLastChar; ++c) {
+    if (!is_surrogate(c)) append_utf8(text, c);
+  }
+  const auto char_at = [&](size_t offset) {
+    return offset < text.size() ? decode_utf8(std::string_view(text).substr(offset)).code_point : kLastChar + 1;
+  };
+  std::vector<CharRange> ranges;
+  const PCRE2_SIZE* found = pcre2_get_ovector_pointer(match.get());
+  for (size_t offset = 0; pcre2_match(code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), offset,
+                                      PCRE2_NO_UTF_CHECK, match.get(), nullptr) > 0;
+       offset = found[1]) {
+    ranges.push_back({char_at(found[0]), char_at(found[1]) - 1});
+  }
+  return CharSet(std::move(ranges));
+}
+
+/// Each group of characters that differ only in case.
+std::vector<std::u32string> case_groups() {
+  constexpr int32_t kLastCased = 0x1F000;
+  std::map<int32_t, std::u32string> by_lowercase;
+  for (int32_t c = 0; c < kLastCased; ++c) {
+    const bool is_turkish_i = c == 0x130 || c == 0x131;  // which Unicode's simple folding leaves alone
+    const int32_t lower = utf8proc_tolower(utf8proc_toupper(c));
+    if (lower != c && !is_turkish_i) by_lowercase[lower].push_back(static_cast<char32_t>(c));
+  }
+  std::vector<std::u32string> groups;
+  groups.reserve(by_lowercase.size());
+  for (const auto& [lower, others] : by_lowercase) groups.push_back(others + static_cast<char32_t>(lower));
+  return groups;
+}
+
+}  // namespace
+
+std::optional<CharSet> unicode_property(std::string_view name) {
+  static std::mutex mutex;
+  static std::map<std::string, CharSet> known;
+  const std::string canonical = canonical_name(name);
+  if (canonical.find_first_not_of("abcdefghijklmnopqrstuvwxyz=&") != std::string::npos) return std::nullopt;
+  const std::scoped_lock lock(mutex);
+  if (const auto found = known.find(canonical); found != known.end()) return found->second;
+  // A bare script name would mean its extensions to PCRE2.
+  auto set = scan_property("sc=" + canonical);
+  if (!set) set = scan_property(canonical);
+  if (set) known.emplace(canonical, *set);
+  return set;
+}
+
+CharSet with_other_cases(const CharSet& set) {
+  static const std::vector<std::u32string> kGroups = case_groups();
+  std::vector<CharRange> ranges(set.ranges().begin(), set.ranges().end());
+  for (const std::u32string& group : kGroups) {
+    if (std::ranges::none_of(group, [&](char32_t c) { return set.contains(c); })) continue;
+    for (const char32_t c : group) ranges.push_back({c, c});
+  }
+  return CharSet(std::move(ranges));
+}
+
+}  // namespace impasto::grammar

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "grammar/automaton/char_set.hpp"
+
+namespace impasto::grammar {
+
+/// The characters of a general category, a script or a binary property: "Lu", "Letter", "Script=Greek", "Alphabetic".
+std::optional<CharSet> unicode_property(std::string_view name);
+
+/// Adds the characters that differ from a member only in case.
+CharSet with_other_cases(const CharSet& set);
+
+}  // namespace impasto::grammar

@@ -1,0 +1,1 @@
+impasto_test_program(constraint_probe SOURCES constraint_probe.cpp LIBRARIES impasto_grammar)
