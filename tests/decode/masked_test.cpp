@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "decode/masked_fixture.hpp"
@@ -274,16 +275,26 @@ struct LoopCase {
   const char* generation_mode = "";
 };
 
-class EveryLoop : public MaskedFixture, public testing::WithParamInterface<LoopCase> {
+constexpr std::array kLoops = {LoopCase{"a2d-qwen3"},
+                               LoopCase{"a2d-qwen2", "mdlm"},
+                               LoopCase{"Dream"},
+                               LoopCase{"llada2_moe"},
+                               LoopCase{"llada2_moe", "llada2.1"},
+                               LoopCase{"sdar"},
+                               LoopCase{"nemotron_labs_diffusion"},
+                               LoopCase{"nemotron_labs_diffusion", "", "linear_spec"}};
+constexpr size_t kTrials = 60 * kLoops.size();
+
+class EveryLoop : public MaskedFixture {
  protected:
-  EveryLoop() : MaskedFixture(GetParam().model_type, 1) {
-    options.masked_loop = GetParam().masked_loop;
-    options.generation_mode = GetParam().generation_mode;
-  }
+  EveryLoop() : MaskedFixture("", 1) {}
 
   int random(int limit) { return static_cast<int>(to_range(random_word({}, draws_++), limit)); }
 
-  void choose_sizes() {
+  void set_up(size_t trial) {
+    const LoopCase& loop = kLoops[trial % kLoops.size()];
+    model.facts.model_type = loop.model_type;
+    options = {.generation_mode = loop.generation_mode, .masked_loop = loop.masked_loop};
     model.task.prompt.assign(1 + random(20), 10);
     options.max_tokens = 1 + random(40);
     if (model.facts.model_type != "Dream") options.block_length = 1 + random(12);
@@ -304,10 +315,10 @@ class EveryLoop : public MaskedFixture, public testing::WithParamInterface<LoopC
   uint32_t draws_ = 0;
 };
 
-TEST_P(EveryLoop, EndsWithNoMaskAndTheSameReplyWithDrafts) {
-  for (int trial = 0; trial < 60; ++trial) {
-    choose_sizes();
-    options.diffusion_show_unmasking = false;
+TEST_F(EveryLoop, EndsWithNoMaskAndTheSameReplyWithDrafts) {
+  for (size_t trial = 0; trial < kTrials; ++trial) {
+    SCOPED_TRACE(trial);
+    set_up(trial);
     const Tokens reply = run(erratic);
     EXPECT_EQ(std::ranges::count(reply, kMask), 0);
     EXPECT_EQ(std::ranges::count(model.cache, kMask), 0);
@@ -318,9 +329,10 @@ TEST_P(EveryLoop, EndsWithNoMaskAndTheSameReplyWithDrafts) {
   }
 }
 
-TEST_P(EveryLoop, KeepsATemplate) {
-  for (int trial = 0; trial < 60; ++trial) {
-    choose_sizes();
+TEST_F(EveryLoop, KeepsATemplate) {
+  for (size_t trial = 0; trial < kTrials; ++trial) {
+    SCOPED_TRACE(trial);
+    set_up(trial);
     Tokens& form = model.task.reply_template;
     form.assign(options.max_tokens, kStop);
     for (int i = 0; i + 1 < options.max_tokens; ++i) form[i] = random(2) == 0 ? kHole : 500 + i;
@@ -329,12 +341,6 @@ TEST_P(EveryLoop, KeepsATemplate) {
     for (size_t i = 0; i < form.size(); ++i) EXPECT_TRUE(form[i] == kHole ? reply[i] < 50 : reply[i] == form[i]);
   }
 }
-
-INSTANTIATE_TEST_SUITE_P(Masked, EveryLoop,
-                         testing::Values(LoopCase{"a2d-qwen3"}, LoopCase{"a2d-qwen2", "mdlm"}, LoopCase{"Dream"},
-                                         LoopCase{"llada2_moe"}, LoopCase{"llada2_moe", "llada2.1"}, LoopCase{"sdar"},
-                                         LoopCase{"nemotron_labs_diffusion"},
-                                         LoopCase{"nemotron_labs_diffusion", "", "linear_spec"}));
 
 }  // namespace
 }  // namespace impasto::test
