@@ -156,6 +156,7 @@ TEST_F(Rolling, DraftsFollowTheCommit) {
   options.diffusion_unmasking_interval = 2;
   EXPECT_EQ(run(sure_of_first(1)), (Tokens{100, 101, 102, 103, 104, 105}));
   std::vector<int> steps;
+  steps.reserve(model.drafts.size());
   for (const auto& draft : model.drafts) steps.push_back(draft.step);
   EXPECT_EQ(steps, (std::vector{0, 1, 2, 4}));
   EXPECT_FALSE(model.drafts[0].positions[0].is_shown);
