@@ -1,2 +1,43 @@
 # Decides whether the CUDA back end is built, and sets IMPASTO_HAS_CUDA.
 set(IMPASTO_HAS_CUDA OFF)
+if(NOT IMPASTO_CUDA)
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+  find_program(IMPASTO_NVCC nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+               PATH_SUFFIXES bin)
+  if(IMPASTO_NVCC)
+    set(CMAKE_CUDA_COMPILER ${IMPASTO_NVCC})
+  elseif(IMPASTO_CUDA STREQUAL "AUTO")
+    message(STATUS "Building without CUDA: nvcc was not found")
+    return()
+  else()
+    message(FATAL_ERROR "IMPASTO_CUDA is ON, but nvcc was not found. Put it on the PATH, or set CUDA_HOME.")
+  endif()
+endif()
+
+if(IMPASTO_CUDA STREQUAL "AUTO" AND CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
+  if(nvcc_banner MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 LESS 12)
+    message(STATUS "Building without CUDA: ${CMAKE_CUDA_COMPILER} is older than CUDA 12")
+    return()
+  endif()
+endif()
+
+# sm_80 code also runs on sm_86 and sm_89. Newer chips compile sm_90's PTX when they first load it.
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+endif()
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "Impasto needs CUDA 12 or later, not ${CMAKE_CUDA_COMPILER_VERSION}. Or pass -DIMPASTO_CUDA=OFF.")
+endif()
+if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)  # CMake learned this flag of nvcc's in 3.25.2.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(IMPASTO_HAS_CUDA ON)

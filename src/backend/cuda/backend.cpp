@@ -1,0 +1,168 @@
+#include "backend/backend.hpp"
+
+#include <algorithm>
+#include <variant>
+
+#include "backend/cuda/graphs.hpp"
+#include "backend/cuda/kernels/utility.hpp"
+#include "backend/cuda/matrix.hpp"
+#include "backend/cuda/operations.hpp"
+#include "backend/cuda/uploader.hpp"
+#include "core/error.hpp"
+
+namespace impasto {
+namespace cuda {
+namespace {
+
+constexpr double kSecondsPerTick = 1e-9;
+
+class CudaBackend final : public Backend {
+ public:
+  explicit CudaBackend(DType dtype) : dtype_(dtype) {}
+
+  std::string description() const override { return fmt::format("CUDA ({})", stream_.device().name); }
+  DType activation_dtype() const override { return dtype_; }
+  DType cache_dtype() const override { return dtype_; }
+  DType matrix_dtype(DType /*stored*/) const override { return dtype_; }
+
+  int padded_rows(int rows) const override {
+    if (rows <= 8) return rows;
+    if (rows <= 32) return round_up(rows, 8);
+    return round_up(rows, rows <= 512 ? 16 : 64);
+  }
+
+  MemoryUse memory() const override {
+    size_t available = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&available, &total), "asking for free memory");
+    return {available, allocator_.peak_device_bytes()};
+  }
+
+  double measure_read_bandwidth() override {
+    constexpr int kRounds = 5;
+    constexpr int kCols = 1 << 20;
+    const auto rows = static_cast<int>(std::clamp<size_t>(memory().available / 4 / kCols / sizeof(float), 1, 1024));
+    Allocator uncounted;  // The buffer is no part of the peak that memory() reports.
+    const DenseMatrix matrix(uncounted, DType::f32, rows, kCols);
+    fill_random(stream_, matrix.tensor(), 1, 0);
+    const std::vector<double> seconds = time_each(kRounds, [&](size_t) { read_through(stream_, matrix.tensor()); });
+    return static_cast<double>(matrix.bytes()) / std::ranges::min(seconds);
+  }
+
+  Buffer allocate(size_t bytes) override {
+    Buffer buffer = allocator_.allocate(bytes);
+    check(cudaMemsetAsync(buffer.get(), 0, bytes, stream_.handle()), "clearing memory");
+    stream_.wait();
+    return buffer;
+  }
+
+  void upload(void* target, const void* host, size_t bytes) override { copy(target, host, bytes); }
+  void download(void* host, const void* source, size_t bytes) override { copy(host, source, bytes); }
+
+  void copy(void* target, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream_.handle()), "copying memory");
+    stream_.wait();
+  }
+
+  std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
+    int rows = 0;
+    for (const Tensor& part : parts) rows += part.rows;
+    auto matrix = std::make_unique<DenseMatrix>(allocator_, dtype_, rows, parts.front().cols);
+    int first = 0;
+    for (const Tensor& part : parts) {
+      uploader_.send(part, matrix->tensor().row_slice(first, part.rows));
+      first += part.rows;
+    }
+    stream_.wait();
+    return matrix;
+  }
+
+  std::unique_ptr<Matrix> random_matrix(int rows, int cols, DType /*stored*/, float deviation, uint64_t seed) override {
+    auto matrix = std::make_unique<DenseMatrix>(allocator_, dtype_, rows, cols);
+    fill_random(stream_, matrix->tensor(), deviation, seed);
+    stream_.wait();
+    return matrix;
+  }
+
+  void run(const Program& program, std::span<RowSummary> summaries) override {
+    staging_.prepare(program);
+    try {
+      graphs_.launch(program, staging_.geometry(), [&] {
+        staging_.send(program.inputs);
+        for (const Op& op : program.ops) enqueue_op(op);
+      });
+    } catch (const Error&) {
+      stream_.wait();  // What did start still reads the staged data.
+      throw;
+    }
+    stream_.wait();
+    finish(program, summaries);
+  }
+
+  std::vector<double> profile(const Program& program, std::span<RowSummary> summaries) override {
+    staging_.prepare(program);
+    staging_.send(program.inputs);
+    stream_.wait();
+    std::vector<double> seconds = time_each(program.ops.size(), [&](size_t index) { enqueue_op(program.ops[index]); });
+    finish(program, summaries);
+    return seconds;
+  }
+
+ private:
+  void enqueue_op(const Op& op) {
+    scratch_.start_operation();
+    const Context context{dtype_, stream_, scratch_, blas_, staging_};
+    std::visit([&](const auto& alternative) { enqueue(context, alternative); }, op);
+  }
+
+  void finish(const Program& program, std::span<RowSummary> summaries) {
+    std::copy_n(staging_.summaries(), std::min(program.draws.size(), summaries.size()), summaries.begin());
+    scratch_.trim();
+  }
+
+  /// Runs the steps as one graph in which the device reads its clock between them. Unlike events, that lets each step
+  /// overlap the one before, as it does in a real run.
+  std::vector<double> time_each(size_t steps, const std::function<void(size_t)>& enqueue_step) {
+    std::vector<uint64_t> ticks(steps + 1);
+    auto* clock = reinterpret_cast<uint64_t*>(clock_.reserve(ticks.size() * sizeof(uint64_t)));
+    const Graph graph = capture(stream_, [&] {
+      stream_.fence();
+      read_clock(stream_, clock);
+      stream_.fence();
+      for (size_t step = 0; step < steps; ++step) {
+        enqueue_step(step);
+        read_clock(stream_, clock + step + 1);
+      }
+    });
+    check(cudaGraphUpload(graph.get(), stream_.handle()), "uploading a graph");
+    stream_.wait();
+    check(cudaGraphLaunch(graph.get(), stream_.handle()), "launching a graph");
+    download(ticks.data(), clock, ticks.size() * sizeof(uint64_t));
+
+    std::vector<double> seconds(steps);
+    for (size_t step = 0; step < steps; ++step) {
+      seconds[step] = static_cast<double>(ticks[step + 1] - ticks[step]) * kSecondsPerTick;
+    }
+    return seconds;
+  }
+
+  DType dtype_;
+  Stream stream_{open_device()};
+  Allocator allocator_;
+  Blas blas_{allocator_, stream_};
+  Scratch scratch_{allocator_};
+  Staging staging_{allocator_, stream_};
+  Uploader uploader_{allocator_, stream_};
+  GraphCache graphs_{allocator_, stream_};
+  GrowingBuffer clock_{allocator_, Place::device};
+};
+
+}  // namespace
+}  // namespace cuda
+
+std::unique_ptr<Backend> make_cuda_backend(const BackendOptions& options) {
+  const DType dtype = options.dtype.value_or(options.stored == DType::f16 ? DType::f16 : DType::bf16);
+  return std::make_unique<cuda::CudaBackend>(dtype);
+}
+
+}  // namespace impasto

@@ -1,0 +1,131 @@
+#pragma once
+
+#include "backend/cuda/attention_plan.hpp"
+#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/operations.hpp"
+
+// What the attention kernels share. Within a page, a layer is [key or value][head][slot][head_size].
+// Scores are kept in units of log 2.
+
+namespace impasto::cuda {
+
+/// Where a running maximum starts. It is finite, so that subtracting it from a masked score gives no NaN.
+inline constexpr float kLeastScore = -1e30F;
+
+template <typename T>
+__device__ T* key_address(const AttentionOp& op, const StagedAttention& plan, int kv_head, int slot) {
+  const int64_t head = int64_t{op.layer} * 2 * op.kv_heads + kv_head;
+  return static_cast<T*>(plan.pages[slot / kPageSlots]) + (head * kPageSlots + slot % kPageSlots) * op.head_size;
+}
+
+/// Elements from a key to its value.
+__device__ inline int value_offset(const AttentionOp& op) { return op.kv_heads * kPageSlots * op.head_size; }
+
+__device__ inline float score_scale(const AttentionOp& op, int row) {
+  return op.scale * element_or(op.query_scales, row, 1.0F) * kLog2E;
+}
+
+/// One column of an attention over some of the keys. Shares are relative to the greatest score.
+struct Attended {
+  float sum;
+  float most;
+  float total;
+};
+
+/// Joins attentions over disjoint keys.
+template <int kParts, int kCols>
+__device__ Attended merge(const float (&sums)[kParts][kCols], const float (&most)[kParts], const float (&total)[kParts],
+                          int col) {
+  Attended merged{0, kLeastScore, 0};
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) merged.most = fmaxf(merged.most, most[part]);
+#pragma unroll
+  for (int part = 0; part < kParts; ++part) {
+    const float fade = exp2f(most[part] - merged.most);
+    merged.sum += sums[part][col] * fade;
+    merged.total += total[part] * fade;
+  }
+  return merged;
+}
+
+/// They are small, but the weights have pushed them out of L2 since the last step.
+__device__ inline void prefetch_norms(const AttentionOp& op) {
+  prefetch_vector(op.q_norm.weight);
+  prefetch_vector(op.k_norm.weight);
+}
+
+enum class Role : uint8_t { query, key, value };
+
+/// The rotation at one row's position, amplitude included. In shared memory.
+template <int kMostSize>
+struct alignas(16) Rotation {
+  float cosines[kMostSize / 2];
+  float sines[kMostSize / 2];
+
+  /// By the whole block. No operation writes positions or frequencies, so it need not wait for its inputs.
+  __device__ void compute(const AttentionOp& op, int row) {
+    const Tensor& frequencies = op.rope.frequencies;
+    for (int i = thread_index(); i < frequencies.cols; i += blockDim.x) {
+      float sine;
+      float cosine;
+      sincosf(static_cast<float>(*address<int>(op.positions, 0, row)) * *address<float>(frequencies, 0, i), &sine,
+              &cosine);
+      cosines[i] = cosine * op.rope.amplitude;
+      sines[i] = sine * op.rope.amplitude;
+    }
+  }
+};
+
+/// One head on its way through step 1. In shared memory.
+template <int kMostSize>
+struct alignas(16) StagedHead {
+  float weighted[kMostSize];
+  float gain;
+
+  /// By one warp.
+  template <typename T, int kWidth>
+  __device__ void stage(const AttentionOp& op, Role role, int row, int head) {
+    const Tensor& tensor = role == Role::query ? op.q : role == Role::key ? op.k : op.v;
+    const Norm& norm = role == Role::query ? op.q_norm : role == Role::key ? op.k_norm : op.v_norm;
+    float squares = 0;
+    for (int col = lane_index() * kWidth; col < op.head_size; col += kWarp * kWidth) {
+      const Floats<kWidth> weight = load_or<kWidth>(norm.weight, 0, col, 1);
+      Floats<kWidth> x = load<kWidth>(address<T>(tensor, row, head * op.head_size + col));
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) {
+        squares += x[i] * x[i];
+        x[i] *= weight[i];
+      }
+      store(weighted + col, x);
+    }
+    squares = warp_sum(squares);
+    if (lane_index() == 0) gain = norm.enabled ? rsqrtf(squares / static_cast<float>(op.head_size) + norm.epsilon) : 1;
+  }
+
+  /// After a barrier: the normed and rotated elements from `col` on.
+  template <int kWidth>
+  __device__ Floats<kWidth> finished(const AttentionOp& op, Role role, const Rotation<kMostSize>& rotation,
+                                     int col) const {
+    Floats<kWidth> x = load<kWidth>(weighted + col);
+    const bool is_second = col >= op.rope.pair_distance;
+    const int pair = is_second ? col - op.rope.pair_distance : col;
+    if (role != Role::value && pair < op.rope.frequencies.cols) {
+      const Floats<kWidth> other = load<kWidth>(weighted + (is_second ? pair : pair + op.rope.pair_distance));
+      const Floats<kWidth> cosines = load<kWidth>(rotation.cosines + pair);
+      const Floats<kWidth> sines = load<kWidth>(rotation.sines + pair);
+#pragma unroll
+      for (int i = 0; i < kWidth; ++i) x[i] = x[i] * cosines[i] + (is_second ? other[i] : -other[i]) * sines[i];
+    }
+#pragma unroll
+    for (int i = 0; i < kWidth; ++i) x[i] *= gain;
+    return x;
+  }
+};
+
+/// Step 3 of the operation, once queries are prepared and keys stored.
+void attend_flash(const Context& context, const AttentionOp& op, const StagedAttention& plan);
+
+/// All three steps.
+void attend_decode(const Context& context, const AttentionOp& op, const StagedAttention& plan);
+
+}  // namespace impasto::cuda

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/stream.hpp"
+
+// A choice is one expert for one row, numbered as the elements of ExpertsOp::ids are.
+
+namespace impasto::cuda {
+
+inline constexpr int kBatchChoices = 64;
+
+/// Up to kBatchChoices choices of one expert.
+struct alignas(8) ExpertBatch {
+  int expert;
+  int count;  ///< Zero for the batches that the routing has left over.
+};
+
+struct SortedChoices {
+  int* choices;  ///< kBatchChoices places for each batch.
+  ExpertBatch* batches;
+  int batch_count;  ///< The most that any routing needs.
+};
+
+/// out[c] = in[c / choices_per_row] times the transposed weights of choice c's expert. All are of one type.
+struct GroupedProduct {
+  Tensor in;
+  int choices_per_row;
+  Tensor weights;  ///< Expert after expert.
+  bool gated;      ///< An expert then has twice as many rows as `out` has columns.
+  Activation activation;
+  Tensor out;
+};
+
+/// On tensor cores, for 16-bit types and packed tensors. No result depends on the order within an expert.
+void multiply_grouped(Stream& stream, const GroupedProduct& product, const SortedChoices& sorted);
+
+}  // namespace impasto::cuda

@@ -1,0 +1,43 @@
+#include "backend/cuda/kernels/linear.hpp"
+
+#include "backend/cuda/matrix.hpp"
+#include "backend/cuda/operations.hpp"
+
+namespace impasto::cuda {
+namespace {
+
+void multiply_with_blas(const Context& context, const LinearOp& op) {
+  Product product{.in = op.in, .weight = tensor_of(op.weight)};
+  if (!op.bias && !op.gated && op.activation == Activation::none) {
+    product.accumulate = op.accumulate;
+    product.out = op.out;
+    context.blas.multiply(product);
+    return;
+  }
+  product.out = context.scratch.take(DType::f32, op.in.rows, op.weight->rows());
+  context.blas.multiply(product);
+  finish_linear(context.stream, op, product.out);
+}
+
+}  // namespace
+
+void enqueue(const Context& context, const LinearOp& op) {
+  const Device& device = context.stream.device();
+  LinearOp rest = op;
+  if (!suits_few_rows_kernel(device, op) && (op.norm.enabled || op.in.dtype != context.dtype)) {
+    rest.in = normalized(context, op.in, op.norm);
+    rest.norm = {};
+  }
+  if (suits_few_rows_kernel(device, rest)) {
+    multiply_few_rows(context.stream, rest);
+  } else {
+    multiply_with_blas(context, rest);
+  }
+}
+
+void enqueue(const Context& context, const MixOp& op) {
+  context.blas.multiply(
+      {.in = op.shares, .weight = tensor_of(op.table), .transposed = false, .scale = op.scale, .out = op.out});
+}
+
+}  // namespace impasto::cuda
