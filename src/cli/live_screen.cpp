@@ -71,7 +71,10 @@ void LiveScreen::add(const GenerationResult& event) {
   unprinted_ += event.text;
   if (!event.token_ids.empty() && !draft_.empty()) draft_.pop_front();
   if (event.block_complete || event.finish_reason) draft_.clear();
-  if (event.draft) draft_.assign(event.draft->pieces.begin(), event.draft->pieces.end());
+  if (!event.draft) return;
+  // DiffusionGemma is often sure of the padding after its reply before it has placed the stop token.
+  const std::vector<DraftPiece>& pieces = event.draft->pieces;
+  draft_.assign(pieces.begin(), std::ranges::find(pieces, "<pad>", &DraftPiece::text));
 }
 
 std::string LiveScreen::frame(TerminalSize size) {

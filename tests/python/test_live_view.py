@@ -248,3 +248,10 @@ def test_json_turns_it_off_and_an_explicit_request_on(start):
     assert terminal.finish() == 0
     assert b"\x1b" not in terminal.output
     start("Plain{{60}}", no_verbose=True, diffusion_show_unmasking=True).wait_for_draft()
+
+
+def test_padding_is_left_out_of_a_draft(start, model, tmp_path):
+    padded = shutil.copytree(model, tmp_path / "padded")
+    (padded / "tokenizer.json").write_text((model / "tokenizer.json").read_text().replace("<|endoftext|>", "<pad>"))
+    terminal = start("{{1}}end<pad><pad>", model=padded)
+    terminal.wait_until(lambda: terminal.lines()[-1].endswith("end"))
