@@ -24,15 +24,29 @@ void Masks::fill(State state, std::span<uint32_t> words) {
 
 // Returns the number of trie nodes looked at.
 size_t Masks::compute(State state, std::span<uint32_t> words) {
+  const auto slices = vocabulary_.slices();
+  const auto walk_slice = [&](const Vocabulary::Slice& slice) {
+    return walk(slice.trie.data(), slice.trie.front(), state, words.data());
+  };
+  const auto is_decided = [](const Terms::Run& run, int longest) { return run.exact || run.length == longest; };
+
+  // Inside a plain string, the widest alphabet answers for all the others.
+  const int longest = std::ranges::max_element(slices, {}, &Vocabulary::Slice::longest)->longest;
+  const Terms::Run widest = automaton_.free_run(state, slices[slices.size() - 2].alphabet, longest);
+  if (is_decided(widest, longest)) {
+    std::ranges::copy(vocabulary_.no_longer_than(widest.length), words.begin());
+    return walk_slice(slices.back());
+  }
+
   std::fill(words.begin(), words.end(), 0U);
-  size_t nodes = 0;
-  for (const Vocabulary::Slice& slice : vocabulary_.slices()) {
-    const auto run = slice.longest > 0 ? automaton_.free_run(state, slice.alphabet, slice.longest) : Terms::Run{};
-    if (run.length > 0 && (run.exact || run.length == slice.longest)) {
+  size_t nodes = walk_slice(slices.back());
+  for (const Vocabulary::Slice& slice : slices.first(slices.size() - 1)) {
+    const Terms::Run run = automaton_.free_run(state, slice.alphabet, slice.longest);
+    if (!is_decided(run, slice.longest)) {
+      nodes += walk_slice(slice);
+    } else if (run.length > 0) {
       const auto short_enough = vocabulary_.no_longer_than(run.length);
       for (size_t i = 0; i < words.size(); ++i) words[i] |= slice.mask[i] & short_enough[i];
-    } else if (!run.exact) {
-      nodes += walk(slice.trie.data(), slice.trie.front(), state, words.data());
     }
   }
   return nodes;

@@ -44,6 +44,7 @@ class Vocabulary {
   /// The fewest tokens that spell `text`, if any do.
   std::optional<std::vector<Token>> spell(std::string_view text) const;
 
+  /// The last alphabet holds all the others, and one more slice follows it.
   std::span<const Slice> slices() const { return slices_; }
 
   /// The mask of the tokens that belong to an alphabet and have at most `length` characters, up to a slice's longest.

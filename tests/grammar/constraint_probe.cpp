@@ -89,7 +89,10 @@ class Probe {
 
   json walk(int count) {
     json documents = json::array();
-    for (int seed = 0; seed < count; ++seed) documents.push_back(random_match(*matcher_, seed));
+    for (int seed = 0; seed < count; ++seed) {
+      const std::string prefix = random_prefix(*matcher_, seed);
+      documents.push_back(prefix + matcher_->closing_bytes(matcher_->step_bytes(matcher_->start(), prefix)).value());
+    }
     return documents;
   }
 

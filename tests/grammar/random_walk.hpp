@@ -9,8 +9,8 @@
 
 namespace impasto::grammar {
 
-/// Takes a seeded number of random allowed bytes, then the matcher's closing.
-inline std::string random_match(Matcher& matcher, uint32_t seed) {
+/// Takes a seeded number of random allowed bytes.
+inline std::string random_prefix(Matcher& matcher, uint32_t seed) {
   // Bytes that JSON gives a meaning are tried first half of the time, or a walk would never leave its first string.
   constexpr std::string_view kLikely = R"("""",,,::{{[[}]\u-.0019aabde)";
   std::mt19937 random(seed);
@@ -38,7 +38,7 @@ inline std::string random_match(Matcher& matcher, uint32_t seed) {
     return false;
   };
   for (uint32_t steps = random() % (8U << seed % 6); steps > 0 && try_some_byte();) --steps;
-  return text + matcher.closing_bytes(state).value_or("");
+  return text;
 }
 
 }  // namespace impasto::grammar

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 
 class Probe:
@@ -26,7 +27,7 @@ class Probe:
 
 def token_spellings(tokenizer_json):
     """The bytes of each token of a byte-level or byte-fallback BPE; added tokens get none."""
-    file = json.loads(tokenizer_json.read_text(encoding="utf-8"))
+    file = json.loads(Path(tokenizer_json).read_text(encoding="utf-8"))
     shown = [*range(ord("!"), ord("~") + 1), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     hidden = [byte for byte in range(256) if byte not in shown]
     byte_of = {chr(byte): byte for byte in shown} | {chr(256 + i): byte for i, byte in enumerate(hidden)}

@@ -31,12 +31,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kPosixCl
     {"xdigit", "09AFaf"},
 }};
 
-CharSet required_property(std::string_view name) {
-  auto set = unicode_property(name);
-  if (!set) fail(ErrorKind::unsupported, "this PCRE2 lacks the Unicode property {}; use version 10.40 or later", name);
-  return *std::move(set);
-}
-
 }  // namespace
 
 CharSet ClassReader::read() {
@@ -68,10 +62,7 @@ CharSet ClassReader::dot() const {
 }
 
 CharSet ClassReader::word() const {
-  if (!flags_.unicode) return {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-  static const CharSet kWord = required_property("Alphabetic") | required_property("M") | required_property("Nd") |
-                               required_property("Pc") | CharSet{{0x200C, 0x200D}};
-  return kWord;
+  return flags_.unicode ? unicode_word() : CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
 }
 
 CharSet ClassReader::space() const {
@@ -98,7 +89,7 @@ std::optional<CharSet> ClassReader::named_class() {
   const bool negated = letter < 'a';
   CharSet set;
   switch (std::tolower(letter)) {
-    case 'd': set = flags_.unicode ? required_property("Nd") : CharSet{{'0', '9'}}; break;
+    case 'd': set = flags_.unicode ? unicode_digits() : CharSet{{'0', '9'}}; break;
     case 's': set = space(); break;
     case 'w': set = word(); break;
     default: return property(negated);

@@ -60,7 +60,9 @@ bool Reader::is_assertion(std::string_view keyword) {
 Form Reader::assertions(const Node& node) {
   Form form = of_types(node.find("type"));
   if (form.numbers.possibly != kNothing) form.numbers = schemas_.numerals().both(form.numbers, numbers(node));
-  if (form.strings != kNothing) form.strings = strings(node);
+  const Node* named_format = node.find("format");
+  const Term formatted = named_format ? format(*named_format) : kAnything;
+  if (form.strings != kNothing) form.strings = strings(node, formatted);
   if (!form.arrays.empty()) form.arrays.front() = array(node);
   if (!form.objects.empty()) form.objects.front() = object(node);
   return form;
@@ -113,12 +115,11 @@ Numbers Reader::numbers(const Node& node) {
   return result;
 }
 
-Term Reader::strings(const Node& node) {
+Term Reader::strings(const Node& node, Term formatted) {
   Terms& terms = schemas_.strings();
   std::vector<Term> conditions = {
-      terms.repeat(kAnyChar, count_of(node, "minLength", 0), count_of(node, "maxLength", kUnbounded))};
+      formatted, terms.repeat(kAnyChar, count_of(node, "minLength", 0), count_of(node, "maxLength", kUnbounded))};
   if (const Node* keyword = node.find("pattern")) conditions.push_back(pattern(*keyword, text_of(*keyword)));
-  if (const Node* keyword = node.find("format")) conditions.push_back(format(*keyword));
   const Term result = terms.all_of(std::move(conditions));
   terms.shortest(result);  // now, while a refusal can still name the keyword
   return result;

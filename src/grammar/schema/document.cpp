@@ -11,6 +11,7 @@ namespace impasto::grammar {
 namespace {
 
 constexpr std::string_view kWhat = "the JSON schema";
+constexpr size_t kMostKeyBytesShown = 100;
 
 /// A handler for nlohmann's SAX parser.
 class Builder {
@@ -62,7 +63,7 @@ class Builder {
 std::string pointer_to(const Node& node) {
   if (!node.parent) return "#";
   std::string pointer = pointer_to(*node.parent) + "/";
-  for (const char c : node.key) {
+  for (const char c : std::string_view(node.key).substr(0, kMostKeyBytesShown)) {
     if (c == '~' || c == '/') {
       pointer += c == '~' ? "~0" : "~1";
     } else {

@@ -38,7 +38,7 @@ class Reader {
   Form assertions(const Node& node);
   Form of_types(const Node* keyword);
   Numbers numbers(const Node& node);
-  Term strings(const Node& node);
+  Term strings(const Node& node, Term formatted);
   Term pattern(const Node& keyword, const std::string& text);
   Term format(const Node& keyword);
   ArrayShape array(const Node& node);
