@@ -96,7 +96,7 @@ Vocabulary::Vocabulary(std::span<const std::string_view> tokens) {
     for (int i = 0; i < mask_words(); ++i) by_length_[length][i] |= by_length_[length - 1][i];
   }
   for (size_t i = 0; i < slices_.size(); ++i) {
-    std::ranges::stable_sort(members[i], {}, [&](Token token) { return tokens[token]; });
+    std::ranges::sort(members[i], {}, [&](Token token) { return std::pair(tokens[token], token); });
     slices_[i].trie.emplace_back();
     grow_trie(slices_[i].trie, 0, members[i], 0);
   }

@@ -136,6 +136,13 @@ TEST(Matcher, DoesNotUnrollCounts) {
   EXPECT_LT(matcher.bytes_held(), 200'000U);
 }
 
+TEST(Matcher, TracksOnlyTheBestOfNestedCounts) {
+  Matcher matcher(Grammar::regex("([a-z]{1,30} ?){1,100}"));
+  EXPECT_TRUE(matcher.is_accepting(after(matcher, std::string(3000, 'a'))));
+  EXPECT_EQ(after(matcher, std::string(3001, 'a')), kDead);
+  EXPECT_LT(matcher.bytes_held(), 20'000'000U);
+}
+
 TEST(Matcher, NestsWithoutRecursion) {
   Matcher matcher(Grammar::json_schema("{}"));
   const size_t before = matcher.bytes_held();

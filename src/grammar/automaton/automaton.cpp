@@ -17,7 +17,7 @@ constexpr State kEmptyStack = 0;  // holds only that frame
 }  // namespace
 
 Automaton::Automaton(std::unique_ptr<Syntax> syntax) : syntax_(std::move(syntax)) {
-  begin_task();
+  for (Budget* budget : syntax_->budgets()) budget->reset();
   intern(Frame{});
   state_keys_.intern(std::array{kFinished, kEmptyStack});
   states_.push_back({.cost = 0});
@@ -25,9 +25,7 @@ Automaton::Automaton(std::unique_ptr<Syntax> syntax) : syntax_(std::move(syntax)
 }
 
 void Automaton::begin_task() {
-  syntax_->budget.refill();
-  syntax_->lexicon.text.budget().refill();
-  syntax_->lexicon.strings.budget().refill();
+  for (Budget* budget : syntax_->budgets()) budget->refill();
 }
 
 Automaton::FrameId Automaton::intern(const Frame& frame) {

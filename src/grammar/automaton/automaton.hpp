@@ -41,7 +41,7 @@ class Automaton {
   /// A run of the alphabet's characters that is surely allowed. It must hold none that JSON escapes.
   Terms::Run free_run(State state, const CharSet& alphabet, int longest);
 
-  /// Renews the allowance of work. Callers do so for each byte or mask that they are asked for.
+  /// Adds to the allowance of work. Callers do so for each byte or mask that they are asked for.
   void begin_task();
 
   size_t bytes_held() const;

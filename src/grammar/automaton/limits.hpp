@@ -31,7 +31,7 @@ class TooComplex : public Error {
       : Error(ErrorKind::invalid_argument, "the constraint is too complex: " + reason + "; simplify it") {}
 };
 
-/// Bounds the time and the call stack of one compilation or one call to a matcher. It counts steps, not seconds, so a
+/// Bounds the time and the call stack of a compilation or of a matcher. It counts steps, not seconds, so a
 /// constraint gets the same verdict on every machine.
 class Budget {
  public:
@@ -52,14 +52,18 @@ class Budget {
   };
 
   void spend(size_t steps) {
+    if (spent_ + steps > kMostSteps) throw TooComplex("it takes more than " + std::to_string(kMostSteps) + " steps");
     spent_ += steps;
-    if (spent_ > kMostSteps) throw TooComplex("it takes more than " + std::to_string(kMostSteps) + " steps");
   }
 
-  void refill() { spent_ = 0; }
+  void reset() { spent_ = 0; }
+
+  /// Only in part, so that a constraint which is costly at every byte runs out too.
+  void refill() { spent_ -= std::min(spent_, kStepsPerRefill); }
 
  private:
   static constexpr size_t kMostSteps = 30'000'000;
+  static constexpr size_t kStepsPerRefill = 300'000;
   static constexpr int kMostDepth = 500;
 
   size_t spent_ = 0;

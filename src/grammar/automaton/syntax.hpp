@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -83,6 +84,8 @@ class Syntax {
   virtual int rank(const Frame& frame) const = 0;
 
   virtual size_t bytes_held() const { return lexicon.text.bytes_held() + lexicon.strings.bytes_held(); }
+
+  std::array<Budget*, 3> budgets() { return {&budget, &lexicon.text.budget(), &lexicon.strings.budget()}; }
 
   Lexicon lexicon;
   Budget budget;

@@ -4,10 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "core/utf8.hpp"
 
 namespace impasto::grammar {
+namespace {
+
+constexpr uint32_t mix(uint32_t a, uint32_t b) { return (std::rotl(a * 0x9E3779B1U, 15) ^ b) * 0x85EBCA6BU | 1U << 31; }
+
+}  // namespace
 
 Terms::Terms(Spelling spelling) : spelling_(spelling) {
   add(Kind::nothing, {}, {.cost = kNever, .least_chars = kNever, .most_chars = 0, .cost_is_exact = true});
@@ -87,6 +93,7 @@ Term Terms::concat(Term head, Term tail) {
              {.cost = a.cost + b.cost,
               .least_chars = plus(a.least_chars, b.least_chars),
               .most_chars = plus(a.most_chars, b.most_chars),
+              .outline = (a.outline | b.outline) == 0 ? 0 : mix(outline_of(head), outline_of(tail)),
               .nullable = a.nullable && b.nullable,
               .cost_is_exact = a.cost_is_exact && b.cost_is_exact,
               .literal = a.literal && b.literal,
@@ -111,6 +118,7 @@ Term Terms::repeat(Term body, int32_t least, int32_t most) {
              {.cost = facts.cost * least,
               .least_chars = times(facts.least_chars, least),
               .most_chars = most == kUnbounded ? kNever : times(facts.most_chars, most),
+              .outline = most == kUnbounded ? 0 : mix(body, least),
               .nullable = least == 0,
               .cost_is_exact = facts.cost_is_exact,
               .cofinite = body == kAnyChar && most == kUnbounded});
@@ -134,8 +142,44 @@ bool Terms::flatten(Kind kind, std::vector<Term>& terms, Term neutral, Term abso
   });
 }
 
+// Whether `a` is `b` but for upper counts that are no lower, and so matches all that `b` does.
+bool Terms::has_counts_above(Term a, Term b) {
+  for (; a != b; a = keys_[a][2], b = keys_[b][2]) {
+    const Budget::Level level(budget_);
+    budget_.spend(1);
+    const auto first = keys_[a];
+    const auto second = keys_[b];
+    if (kind_of(a) != kind_of(b)) return false;
+    if (kind_of(a) == Kind::repeat) return first[1] == second[1] && first[2] == second[2] && first[3] >= second[3];
+    if (kind_of(a) != Kind::concat || !has_counts_above(first[1], second[1])) return false;
+  }
+  return true;
+}
+
+// Without this, (\w{1,30} ?){1,100} would track every pair of counts that the text so far allows.
+void Terms::drop_outcounted(std::vector<Term>& options) {
+  std::vector<std::pair<uint32_t, size_t>> counted;
+  for (size_t i = 0; i < options.size(); ++i) {
+    if (facts_[options[i]].outline != 0) counted.emplace_back(facts_[options[i]].outline, i);
+  }
+  std::ranges::sort(counted);
+  for (size_t i = 0; i < counted.size(); ++i) {
+    Term& a = options[counted[i].second];
+    for (size_t j = i + 1; a != kNothing && j < counted.size() && counted[j].first == counted[i].first; ++j) {
+      Term& b = options[counted[j].second];
+      if (has_counts_above(a, b)) {
+        b = kNothing;
+      } else if (has_counts_above(b, a)) {
+        a = kNothing;
+      }
+    }
+  }
+  std::erase(options, kNothing);
+}
+
 Term Terms::any_of(std::vector<Term> options) {
   if (!flatten(Kind::any_of, options, kNothing, kAnything)) return kAnything;
+  drop_outcounted(options);
   if (options.size() <= 1) return options.empty() ? kNothing : options.front();
   Facts all{.cost = kNever, .least_chars = kNever, .most_chars = 0, .literal = true};
   Cost least_exact = kNever;

@@ -83,6 +83,7 @@ class Terms {
     Cost cost = 0;  ///< A lower bound until it is exact.
     Cost least_chars = 0;
     Cost most_chars = kNever;
+    uint32_t outline = 0;  ///< A hash of the term without its upper counts, or 0 if it has none.
     bool nullable = false;
     bool cost_is_exact = false;
     bool literal = false;
@@ -96,6 +97,9 @@ class Terms {
   Term add(Kind kind, std::span<const int32_t> operands, Facts facts);
   Term residue(int32_t modulus, int32_t scale, int32_t remainder, bool in_fraction);
   bool flatten(Kind kind, std::vector<Term>& terms, Term neutral, Term absorbing);
+  uint32_t outline_of(Term term) const { return facts_[term].outline != 0 ? facts_[term].outline : term; }
+  bool has_counts_above(Term a, Term b);
+  void drop_outcounted(std::vector<Term>& options);
   Cost cheapest_char(char32_t first, char32_t last) const;
 
   std::vector<Edge> derive(Term term);

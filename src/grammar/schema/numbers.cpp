@@ -155,14 +155,17 @@ Numbers Numerals::at_least(const Decimal& bound, bool exclusive) {
 }
 
 Numbers Numerals::multiples_of(const Node& divisor) {
-  constexpr size_t kMostModulusDigits = 9;
+  constexpr size_t kMostWholeDigits = 9;
+  constexpr size_t kMostFractionalDigits = 4;
   constexpr size_t kMostScale = 30;
   const Decimal value = Decimal::read(divisor);
   if (value.negative || value.digits.empty()) refuse(divisor, "must be above zero");
   const size_t scale = value.fraction().size();
   const std::string modulus = scale == 0 ? value.whole() : value.digits;
-  if (modulus.size() > kMostModulusDigits || scale > kMostScale) {
-    refuse(divisor, fmt::format("may have {} digits and {} decimal places at most", kMostModulusDigits, kMostScale));
+  if (modulus.size() > (scale == 0 ? kMostWholeDigits : kMostFractionalDigits) || scale > kMostScale) {
+    refuse(divisor, fmt::format("must be a whole number of up to {} digits, or have up to {} significant digits and {} "
+                                "decimal places",
+                                kMostWholeDigits, kMostFractionalDigits, kMostScale));
   }
   const Term multiples = terms_.multiple_of(std::stoi(modulus), static_cast<int32_t>(scale));
   return {multiples, terms_.any_of({multiples, with_exponent_})};

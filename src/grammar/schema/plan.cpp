@@ -147,7 +147,7 @@ class Planner {
     for (const Property& property : shape.properties) {
       if (property.required || property.schema != kNoValue) properties.push_back(&property);
     }
-    std::ranges::stable_sort(properties, {}, &Property::order);
+    std::ranges::sort(properties, {}, [](const Property* property) { return std::pair(property->order, property); });
     for (const Property* property : properties) {
       std::vector<OpenNeed> needs;
       for (size_t i = 0; i < shape.needs.size(); ++i) {
