@@ -5,7 +5,7 @@
 namespace impasto {
 
 TextModel::TextModel(const std::filesystem::path& folder)
-    : folder_(folder), tokenizer_(Tokenizer::load(folder / "tokenizer.json")) {
+    : folder_(folder), tokenizer_(Tokenizer::load_folder(folder)) {
   try {
     chat_template_ = ChatTemplate::load(folder);
   } catch (const Error&) {

@@ -2,25 +2,29 @@
 
 #include <utility>
 
-#include "core/error.hpp"
 #include "core/file.hpp"
 #include "text/bpe/pipeline.hpp"
+#include "text/bpe/qwen2_files.hpp"
 #include "text/detokenizer.hpp"
 
 namespace impasto {
 
 Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  constexpr size_t kMostBytes = 256'000'000;
-  std::string json = read_file(tokenizer_json, kMostBytes);
-  try {
+  std::string json = read_file(tokenizer_json, bpe::kMostFileBytes);
+  return bpe::naming_file(tokenizer_json, [&] {
     // The text is freed before the tables are built.
     const bpe::TokenizerFile file = bpe::parse_tokenizer_file(std::exchange(json, {}));
     return Tokenizer(std::make_unique<const bpe::Pipeline>(file));
-  } catch (const Error& error) {
-    const bool is_sound = error.kind() == ErrorKind::unsupported;
-    fail(is_sound ? ErrorKind::unsupported : ErrorKind::bad_checkpoint, "{}: {}; {}", quote(tokenizer_json.string()),
-         error.what(), is_sound ? "choose another model" : "download or export the file again");
-  }
+  });
+}
+
+Tokenizer Tokenizer::load_folder(const std::filesystem::path& folder) {
+  const std::filesystem::path whole = folder / "tokenizer.json";
+  std::error_code ignored;
+  // A broken link counts as the file, so that reading it reports the real cause.
+  if (exists(symlink_status(whole, ignored)) || !exists(folder / "vocab.json", ignored)) return load(whole);
+  const bpe::TokenizerFile file = bpe::read_qwen2_files(folder);
+  return bpe::naming_file(folder, [&] { return Tokenizer(std::make_unique<const bpe::Pipeline>(file)); });
 }
 
 Tokenizer::Tokenizer(std::unique_ptr<const bpe::Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}

@@ -22,6 +22,9 @@ class Tokenizer {
   /// Refuses a damaged file, and names any model or step that is not supported.
   static Tokenizer load(const std::filesystem::path& tokenizer_json);
 
+  /// A checkpoint's tokenizer.json or, failing that, the vocab.json and merges.txt of a Qwen2-style tokenizer.
+  static Tokenizer load_folder(const std::filesystem::path& folder);
+
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;
   ~Tokenizer();

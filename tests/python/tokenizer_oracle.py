@@ -93,9 +93,9 @@ def ask(build_dir, path, requests):
 
 
 class Comparison:
-    def __init__(self, build_dir, path):
+    def __init__(self, build_dir, path, oracle=None):
         self.ask = functools.partial(ask, build_dir, path)
-        self.oracle = tokenizers.Tokenizer.from_file(str(path))
+        self.oracle = oracle or tokenizers.Tokenizer.from_file(str(path))
 
     def check_encoding(self, texts):
         """Returns the ids."""

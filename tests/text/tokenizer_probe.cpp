@@ -1,6 +1,7 @@
-// Lets the oracle tests drive the tokenizer: tokenizer_probe TOKENIZER_JSON < requests.
+// Lets the oracle tests drive the tokenizer: tokenizer_probe FILE_OR_FOLDER < requests.
 // Each line of the input is a JSON string to encode or a list of ids to decode, and gets one line of JSON in reply.
 
+#include <filesystem>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -42,12 +43,13 @@ void serve(const Tokenizer& tokenizer) {
 
 int main(int argc, char** argv) {
   if (argc != 2) {
-    std::cerr << "usage: tokenizer_probe TOKENIZER_JSON < requests\n";
+    std::cerr << "usage: tokenizer_probe FILE_OR_FOLDER < requests\n";
     return 2;
   }
   std::ios::sync_with_stdio(false);
   try {
-    impasto::serve(impasto::Tokenizer::load(argv[1]));
+    using impasto::Tokenizer;
+    impasto::serve(std::filesystem::is_directory(argv[1]) ? Tokenizer::load_folder(argv[1]) : Tokenizer::load(argv[1]));
   } catch (const impasto::Error& error) {
     std::cerr << error.what() << '\n';
     return 1;

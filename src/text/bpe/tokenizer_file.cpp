@@ -6,28 +6,19 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/utf8.hpp"
 #include "text/bpe/vocabulary.hpp"
 
 namespace impasto::bpe {
 namespace {
 
-AddedToken read_added_token(const Setting& setting) {
-  const bool special = setting["special"].flag_or(false);
-  AddedToken token{.content = setting["content"].text(),
-                   .id = setting["id"].count(kGreatestToken),
-                   .special = special,
-                   .normalized = setting["normalized"].flag_or(!special),
-                   .single_word = setting["single_word"].flag_or(false),
-                   .lstrip = setting["lstrip"].flag_or(false),
-                   .rstrip = setting["rstrip"].flag_or(false)};
-  if (token.content.empty()) setting["content"].expected("some text");
-  return token;
-}
-
 /// Receives the parser's events. It builds the document, but diverts the entries of the long lists.
 class Reader {
  public:
-  explicit Reader(TokenizerFile& file, Json& document) : file_(&file), document_(&document) {}
+  enum class Place : uint8_t { outside, top, model, vocabulary, merges, merge_pair, added_tokens, other };
+
+  /// `root` says what the outermost object is.
+  Reader(TokenizerFile& file, Json& document, Place root) : file_(&file), document_(&document), root_(root) {}
 
   bool null() { return add_scalar(nullptr); }
   bool boolean(bool value) { return add_scalar(value); }
@@ -61,7 +52,7 @@ class Reader {
 
   bool start_object(size_t /*size*/) {
     Place inner = Place::other;
-    if (place() == Place::outside) inner = Place::top;
+    if (place() == Place::outside) inner = root_;
     if (place() == Place::top && key_ == "model") inner = Place::model;
     if (place() == Place::model && key_ == "vocab") inner = Place::vocabulary;
     return open(inner, Json::object());
@@ -85,9 +76,16 @@ class Reader {
     fail(ErrorKind::bad_checkpoint, "the file is cut short or is not valid JSON, at byte {}", offset);
   }
 
- private:
-  enum class Place : uint8_t { outside, top, model, vocabulary, merges, merge_pair, added_tokens, other };
+  void add_spaced_merge(std::string_view merge) {
+    if (merge.starts_with("#version")) return;  // The first line of a merges.txt.
+    if (std::ranges::count(merge, ' ') != 1) refuse_merge();
+    const size_t space = merge.find(' ');
+    file_->merge_halves.push_back(merge.substr(0, space));
+    file_->merge_halves.push_back(merge.substr(space + 1));
+    end_merge();
+  }
 
+ private:
   struct Container {
     Place place;
     Json* value;
@@ -143,15 +141,6 @@ class Reader {
     list.clear();
   }
 
-  void add_spaced_merge(std::string_view merge) {
-    if (merge.starts_with("#version")) return;  // The first line of a merges.txt.
-    if (std::ranges::count(merge, ' ') != 1) refuse_merge();
-    const size_t space = merge.find(' ');
-    file_->merge_halves.push_back(merge.substr(0, space));
-    file_->merge_halves.push_back(merge.substr(space + 1));
-    end_merge();
-  }
-
   void end_merge() {
     if (file_->merge_halves.size() != 2 * merges_ + 2) refuse_merge();
     require_room(merges_++, "model.merges");
@@ -164,6 +153,7 @@ class Reader {
 
   TokenizerFile* file_;
   Json* document_;
+  Place root_;
   std::vector<Container> open_{{Place::outside, nullptr}};
   std::string key_;
   int merges_ = 0;
@@ -171,13 +161,46 @@ class Reader {
 
 }  // namespace
 
+AddedToken read_added_token(const Setting& setting) {
+  const bool special = setting["special"].flag_or(false);
+  AddedToken token{.content = setting["content"].text(),
+                   .id = setting["id"].count(kGreatestToken),
+                   .special = special,
+                   .normalized = setting["normalized"].flag_or(!special),
+                   .single_word = setting["single_word"].flag_or(false),
+                   .lstrip = setting["lstrip"].flag_or(false),
+                   .rstrip = setting["rstrip"].flag_or(false)};
+  if (token.content.empty()) setting["content"].expected("some text");
+  return token;
+}
+
 TokenizerFile parse_tokenizer_file(std::string_view json) {
   TokenizerFile file;
   const auto document = std::make_shared<Json>();
-  Reader reader(file, *document);
+  Reader reader(file, *document, Reader::Place::top);
   Json::sax_parse(json, &reader);
   file.rest = document;
   return file;
+}
+
+void parse_vocabulary(std::string_view json, TokenizerFile& file) {
+  Json document;
+  Reader reader(file, document, Reader::Place::vocabulary);
+  Json::sax_parse(json, &reader);
+  if (!document.is_object() || file.ids.empty()) {
+    fail(ErrorKind::bad_checkpoint, "the file should hold an object with at least one token and its id");
+  }
+}
+
+void parse_merges(std::string_view lines, TokenizerFile& file) {
+  Json unused;
+  Reader reader(file, unused, Reader::Place::merges);
+  for (lines = without_bom(lines); !lines.empty();) {
+    const std::string_view line = lines.substr(0, lines.find_first_of("\r\n"));
+    if (!line.empty()) reader.add_spaced_merge(line);
+    lines.remove_prefix(std::min(line.size() + 1, lines.size()));
+  }
+  if (file.merge_halves.size() == 0) fail(ErrorKind::bad_checkpoint, "the file holds no merges");
 }
 
 }  // namespace impasto::bpe
