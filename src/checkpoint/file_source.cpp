@@ -7,6 +7,7 @@
 #include "checkpoint/names.hpp"
 #include "checkpoint/other_formats.hpp"
 #include "checkpoint/safetensors.hpp"
+#include "core/config.hpp"
 #include "core/error.hpp"
 
 namespace impasto {
@@ -14,10 +15,13 @@ namespace {
 
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
+constexpr const char* kVocabularyFile = "vocab.json";
+constexpr const char* kMergesFile = "merges.txt";
 
-// The tokenizer comes last, so that a cache which holds it holds the optional files too.
-constexpr std::array kTextFiles = {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-                                   "chat_template.jinja",    "chat_template.json",    kTokenizerFile};
+constexpr std::array kOptionalTextFiles = {"generation_config.json",  kTokenizerConfigFile,
+                                           "special_tokens_map.json", "chat_template.jinja",
+                                           "chat_template.json",      "additional_chat_templates/tool_use.jinja"};
 
 /// Mistral's own copy of the weights, adapters, and the "._" files that macOS leaves on other disks do not count.
 bool holds_weights(const std::string& name) {
@@ -92,6 +96,21 @@ std::vector<std::string> weight_file_names(FileSource& source) {
        quote(source.label()), kWeightsFile);
 }
 
+std::vector<std::string> tokenizer_file_names(FileSource& source) {
+  if (source.has(kTokenizerFile)) return {kTokenizerFile};
+  if (!source.has(kTokenizerConfigFile) || !source.has(kVocabularyFile) || !source.has(kMergesFile)) return {};
+  std::vector<std::string> names = {"added_tokens.json", kVocabularyFile, kMergesFile};
+  if (!source.has(names.front())) names.erase(names.begin());
+  return names;
+}
+
+std::vector<std::string> adapter_file_names(FileSource& source) {
+  constexpr const char* kDraftAdapterFile = "linear_spec_lora/adapter_model.safetensors";
+  const Config config = Config::load(source.folder() / kConfigFile);
+  if (config.text("model_type", "") != "nemotron_labs_diffusion" || !source.has(kDraftAdapterFile)) return {};
+  return {kDraftAdapterFile};
+}
+
 std::vector<std::string> needed_file_names(FileSource& source, FileSet set) {
   if (!source.has(kConfigFile)) {
     source.refuse_gguf();
@@ -100,9 +119,11 @@ std::vector<std::string> needed_file_names(FileSource& source, FileSet set) {
   }
   std::vector<std::string> names = {kConfigFile};
   if (set == FileSet::config) return names;
-  for (const char* name : kTextFiles) {
+  for (const char* name : kOptionalTextFiles) {
     if (source.has(name)) names.emplace_back(name);
   }
+  // The tokenizer comes last, so that a cache which holds it holds the optional files too.
+  for (std::string& name : tokenizer_file_names(source)) names.push_back(std::move(name));
   if (set == FileSet::text) return names;
   for (std::string& name : weight_file_names(source)) names.push_back(std::move(name));
   return names;

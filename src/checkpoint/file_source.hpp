@@ -53,6 +53,12 @@ inline constexpr const char* kTokenizerFile = "tokenizer.json";
 /// The safetensors files that hold the model's weights.
 std::vector<std::string> weight_file_names(FileSource& source);
 
+/// tokenizer.json, else the files that stand in for it, else none.
+std::vector<std::string> tokenizer_file_names(FileSource& source);
+
+/// The optional adapter of the family that the fetched config names. Other families cost the source no look-up.
+std::vector<std::string> adapter_file_names(FileSource& source);
+
 /// The files of `set` that the source has. Refuses a source without a config, or without weights that are wanted.
 std::vector<std::string> needed_file_names(FileSource& source, FileSet set);
 

@@ -32,10 +32,11 @@ fs::path locate_folder(const fs::path& path, const CheckpointRequest& request) {
 /// Refuses a repository without a tokenizer before its weights are downloaded for nothing.
 std::vector<std::string> needed_from_repository(FileSource& source, FileSet set) {
   std::vector<std::string> names = needed_file_names(source, set);
-  if (set != FileSet::config && !source.has(kTokenizerFile)) {
+  if (set != FileSet::config && tokenizer_file_names(source).empty()) {
     source.refuse_gguf();
-    fail(ErrorKind::unsupported, "{} has no {}; use a copy of the model that has one", quote(source.label()),
-         kTokenizerFile);
+    fail(ErrorKind::unsupported,
+         "{} has no {}, nor all of vocab.json, merges.txt and tokenizer_config.json; use a complete copy of the model",
+         quote(source.label()), kTokenizerFile);
   }
   return names;
 }
@@ -100,6 +101,7 @@ class HubLocator {
       request_.check_config(source.folder() / kConfigFile);
     }
     source.fetch(names);
+    if (request_.files == FileSet::all) source.fetch(adapter_file_names(source));
     // Last, so that an update that breaks off leaves the old copy in use.
     cache_.write_ref(request_.revision, commit);
     return source.folder();

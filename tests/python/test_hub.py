@@ -9,6 +9,10 @@ from checkpoint_probe import Probe
 from hub_fixtures import NEEDED, REPO, TEXT, UNNEEDED, WEIGHTS, HubTests, files_in
 from mock_hub import Reply
 
+ADAPTER = "linear_spec_lora/adapter_model.safetensors"
+NEMOTRON = {**NEEDED, "config.json": b'{"model_type": "nemotron_labs_diffusion"}'}
+TOKENIZER_PARTS = {"tokenizer_config.json": b"{}", "vocab.json": b'{"c": 3}', "merges.txt": b"a b"}
+
 
 def index_of(*shards):
     return json.dumps({"weight_map": {f"t{i}": shard for i, shard in enumerate(shards)}}).encode()
@@ -61,6 +65,7 @@ class TestSelection(HubTests):
             (TEXT, "has no model.safetensors"),
             ({**TEXT, "pytorch_model.bin": b""}, "pickled weights ('pytorch_model.bin')"),
             ({"config.json": b"", "model.safetensors": WEIGHTS}, "has no tokenizer.json"),
+            ({"config.json": b"", "model.safetensors": WEIGHTS, "vocab.json": b"{}"}, "merges.txt"),
             ({**TEXT, "model.safetensors.index.json": index_of("gone.safetensors")}, "'gone.safetensors'"),
             ({**TEXT, "model.safetensors.index.json": index_of("../x.safetensors")}, "not a path within"),
         ],
@@ -96,6 +101,47 @@ class TestSelection(HubTests):
         self.probe.locate("./absent").assert_refused("'./absent'", "neither a folder")
         self.probe.locate(REPO, "revision=../x").assert_refused("'../x' is not a revision")
         assert self.hub.requests == []
+
+
+class TestOptionalFiles(HubTests):
+    def assert_cached(self, files):
+        self.hub.requests.clear()
+        assert files_in(self.probe.locate(REPO, env={"HF_HUB_OFFLINE": 1}).folder) == files
+        assert files_in(self.probe.locate(REPO).folder) == files
+        assert len(self.hub.requests) == 1
+
+    @pytest.mark.parametrize("added", [{}, {"added_tokens.json": b'{"d": 4}'}])
+    def test_parts_stand_in_for_tokenizer_json(self, added):
+        needed = {"config.json": b"{}", "model.safetensors": b"w", **TOKENIZER_PARTS, **added}
+        self.hub.push(REPO, needed)
+        folder = self.probe.locate(REPO).folder
+        self.assert_cached(needed)
+        (folder / "merges.txt").unlink()
+        self.probe.locate(REPO, env={"HF_HUB_OFFLINE": 1}).assert_refused("not fully cached")
+
+    def test_what_a_model_does_not_read_is_not_asked_for(self):
+        unread = ["vocab.json", "merges.txt", "added_tokens.json", ADAPTER]
+        self.hub.push(REPO, {**NEEDED, **TOKENIZER_PARTS, **dict.fromkeys(unread, b"x")})
+        assert files_in(self.probe.locate(REPO).folder) == {**NEEDED, "tokenizer_config.json": b"{}"}
+        assert not any(request.path.endswith(tuple(unread)) for request in self.hub.requests)
+
+    def test_the_tool_template_comes_with_the_text(self):
+        template = {"additional_chat_templates/tool_use.jinja": b"tools"}
+        self.hub.push(REPO, {**NEEDED, **template})
+        assert files_in(self.probe.locate(REPO, "files=text").folder) == {**TEXT, **template}
+
+    @pytest.mark.parametrize("adapter", [{}, {ADAPTER: b"lora"}])
+    def test_the_draft_adapter_comes_with_the_weights(self, adapter):
+        self.hub.push(REPO, {**NEMOTRON, **adapter})
+        assert ADAPTER not in files_in(self.probe.locate(REPO, "files=text").folder)
+        self.probe.locate(REPO)
+        self.assert_cached({**NEMOTRON, **adapter})
+
+    def test_a_cache_without_the_draft_adapter_gains_it(self):
+        self.hub.push(REPO, {**NEMOTRON, ADAPTER: b"lora"})
+        options = {"cache_dir": self.cache, "endpoint": self.hub.url, "token": False}
+        huggingface_hub.snapshot_download(REPO, allow_patterns=list(NEMOTRON), **options)
+        assert files_in(self.probe.locate(REPO).folder)[ADAPTER] == b"lora"
 
 
 class TestCache(HubTests):
