@@ -51,6 +51,12 @@ struct GenerationOptions {
   std::string thinking_start_token;
   std::string thinking_end_token;
 
+  std::optional<std::string> json_schema;
+  bool any_key_order = false;
+  std::optional<std::string> regex;
+  std::vector<std::string> choice;
+  std::optional<std::string> grammar;
+
   std::string reply_template;
   std::optional<int> max_denoising_steps;
   std::optional<float> threshold;

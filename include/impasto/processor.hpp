@@ -50,6 +50,7 @@ class Processor {
   std::string apply_chat_template(std::span<const Message> messages, const ChatOptions& options = {}) const;
 
  private:
+  friend class Vocabulary;
   std::shared_ptr<const TextModel> text_;
 };
 

@@ -55,6 +55,11 @@ struct RollingStatistics {
   double steady_heavy_denoise_per_second = 0;
 };
 
+struct ConstraintStatistics {
+  int repairs = 0;  ///< How often the constraint overruled the model. With none, the reply is the unconstrained one.
+  int extra_steps = 0;  ///< Denoising steps that began again on what a repair had thrown away.
+};
+
 /// One event of a stream: a token, a draft, the end of a block, or the end of the reply. Counts are totals so far.
 struct GenerationResult {
   std::string text;              ///< What this event adds. Always whole UTF-8 characters.
@@ -75,6 +80,7 @@ struct GenerationResult {
   bool block_complete = false;
   std::optional<DiffusionStatistics> diffusion;
   std::optional<RollingStatistics> rolling;
+  std::optional<ConstraintStatistics> constraint;
 
   /// Takes in the next event, so that this is the result of the whole stream so far.
   void append(GenerationResult next);

@@ -190,6 +190,7 @@ struct SummarizeOp {
   int first_draw = 0;
   bool keep_logits = false;  ///< Leaves the capped and adjusted logits in `logits`, and not just anything.
   Tensor probabilities;      ///< Optional output p, of the activation type.
+  Tensor allowed;            ///< Optional i32 [rows, ceil(vocabulary / 32)]: bit t % 32 of word t / 32 allows token t.
 
   bool operator==(const SummarizeOp&) const = default;
 };

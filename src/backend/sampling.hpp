@@ -7,7 +7,7 @@
 
 // The one sampler. For a row of logits x:
 //   1. x = soft_cap * tanh(x / soft_cap), if there is a cap.
-//   2. Each adjustment changes its token's x.
+//   2. Each adjustment changes its token's x, and x = -infinity for each token that the row's bitmask forbids.
 //   3. z = x / temperature and p = softmax(z). Every statistic of the summary describes this p.
 //   4. The filters drop tokens. They compare values, so tokens that tie stay or go together, and the best always stays.
 //   5. The draw is the remaining token t with the greatest z[t] / draw_temperature - ln(-ln(u)), where
@@ -52,6 +52,9 @@ struct TokenProbability {
 };
 
 struct RowSummary {
+  /// What a position stands for once its token is settled.
+  static RowSummary certain(Token token) { return {.argmax = {token, 1}, .draw = {token, 1}}; }
+
   TokenProbability argmax;
   TokenProbability draw;
   float entropy = 0;    ///< In nats.

@@ -7,7 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/console.hpp"
-#include "cli/escapes.hpp"
+#include "cli/words.hpp"
 #include "core/error.hpp"
 
 namespace impasto::cli {
@@ -56,7 +56,8 @@ std::string unshielded(std::string word) {
 }
 
 std::vector<std::string> words_of(const CLI::App& app, const std::string& flag) {
-  std::vector<std::string> words = app.get_option(flag)->results();
+  const CLI::Option* option = app.get_option_no_throw(flag);
+  std::vector<std::string> words = option == nullptr ? std::vector<std::string>{} : option->results();
   std::ranges::transform(words, words.begin(), unshielded);
   return words;
 }
@@ -93,21 +94,24 @@ void add_load_flags(CLI::App& app, LoadOptions& load) {
   app.add_flag("--mlock", load.mlock, "Keeps the weights from being paged out");
 }
 
-void add_generation_flags(CLI::App& app) {
-  for (const OptionInfo& info : describe_options()) {
-    std::string flags = to_flag(info.name);
-    for (const std::string& alias : info.aliases) flags += "," + to_flag(alias);
-    if (app.get_option_no_throw("--steps") != nullptr && info.name == "max_denoising_steps") flags = to_flag(info.name);
-    const std::string help =
-        info.fallback.empty() ? info.help : fmt::format("{} (default: {})", info.help, info.fallback);
-    CLI::Option* option = nullptr;
-    switch (info.arity) {
-      case OptionInfo::Arity::none: option = app.add_flag(flags)->description(help); break;
-      case OptionInfo::Arity::one: option = app.add_option(flags)->description(help)->take_last(); break;
-      case OptionInfo::Arity::many: option = add_words(app, flags, help)->take_all(); break;
-    }
-    option->type_name(info.value)->group(info.decoders.empty() ? "Generation" : "Generation, for some decoders");
+void add_table_flag(CLI::App& app, const OptionInfo& info) {
+  std::string flags = to_flag(info.name);
+  for (const std::string& alias : info.aliases) {
+    if (app.get_option_no_throw(to_flag(alias)) == nullptr) flags += "," + to_flag(alias);
   }
+  const std::string help =
+      info.fallback.empty() ? info.help : fmt::format("{} (default: {})", info.help, info.fallback);
+  CLI::Option* option = nullptr;
+  switch (info.arity) {
+    case OptionInfo::Arity::none: option = app.add_flag(flags)->description(help); break;
+    case OptionInfo::Arity::one: option = app.add_option(flags)->description(help)->take_last(); break;
+    case OptionInfo::Arity::many: option = add_words(app, flags, help)->take_all(); break;
+  }
+  option->type_name(info.value)->group(info.decoders.empty() ? "Generation" : "Generation, for some decoders");
+}
+
+void add_generation_flags(CLI::App& app) {
+  for (const OptionInfo& info : describe_options()) add_table_flag(app, info);
   for (const char* flag : {"--processor-kwargs", "--gen-kwargs"}) {
     app.add_option(flag)
         ->description("Options as a JSON object; they override the flags")
@@ -123,7 +127,7 @@ GenerationOptions read_generation_flags(const CLI::App& app) {
     std::vector<std::string> words = words_of(app, to_flag(info.name));
     if (words.empty()) continue;
     if (info.arity != OptionInfo::Arity::many) words = {words.back()};
-    if (info.name == "stop" || info.name == "eos_tokens") std::ranges::transform(words, words.begin(), decode_escapes);
+    for (std::string& word : words) word = resolve_word(info.name, word);
     set_option(options, info.name, words);
   }
   for (const char* flag : {"--processor-kwargs", "--gen-kwargs"}) {
@@ -140,6 +144,8 @@ CLI::App* add_generate(CLI::App& parent, GenerateCommand& command) {
   CLI::Option* system = app.add_option("--system", command.system, "A system message");
   CLI::Option* chat = app.add_flag("--chat", command.chat, "Converses, a line at a time, until an empty line");
   app.add_flag("--raw", command.raw, "Continues the prompt as it is, with no chat template")->excludes(system, chat);
+  app.add_flag("--describe-schema", command.describe_schema,
+               "Adds the JSON schema to the last message; otherwise the model never sees it");
   app.add_flag("--json", command.json, "Prints the result as one JSON object");
   app.add_flag("--verbose,!--no-verbose", command.verbose, "Shows the device, the prompt and the rates (the default)");
   app.add_flag("--live,!--no-live", command.live_view,
@@ -182,6 +188,16 @@ CLI::App* add_bench(CLI::App& parent, BenchCommand& command) {
   return &app;
 }
 
+CLI::App* add_check(CLI::App& parent) {
+  CLI::App& app =
+      *parent.add_subcommand("check", "Prints accept or reject for each line of standard input, under a constraint");
+  constexpr std::array kNames = {"json_schema", "any_key_order", "regex", "choice", "grammar"};
+  for (const OptionInfo& info : describe_options()) {
+    if (std::ranges::count(kNames, info.name) > 0) add_table_flag(app, info);
+  }
+  return &app;
+}
+
 void unshield_values(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
     if (option->get_expected_max() > 0) option->transform(unshielded);
@@ -208,6 +224,7 @@ Command parse_command_line(std::vector<std::string> words) {
   CLI::App* tokenize_app = app.add_subcommand("tokenize", "Prints the token ids of a file's exact text");
   tokenize_app->add_option("--file", tokenize.file, "The text; - is standard input")->required();
   add_source_flags(*tokenize_app, tokenize.source);
+  const CLI::App* check_app = add_check(app);
   BenchCommand bench;
   const CLI::App* bench_app = add_bench(app, bench);
   for (CLI::App* subcommand : app.get_subcommands({})) unshield_values(*subcommand);
@@ -229,6 +246,7 @@ Command parse_command_line(std::vector<std::string> words) {
   }
   if (generate_app->parsed()) return finish_generate(*generate_app, std::move(generate));
   if (tokenize_app->parsed()) return tokenize;
+  if (check_app->parsed()) return CheckCommand{read_generation_flags(*check_app)};
   if (!bench_app->parsed()) return PrintCommand{app.help()};
   bench.options.generation = read_generation_flags(*bench_app);
   return bench;

@@ -18,6 +18,7 @@ struct GenerateCommand {
   std::optional<std::string> system;
   bool raw = false;
   bool chat = false;
+  bool describe_schema = false;
   bool json = false;
   bool verbose = true;
   bool live_view = true;
@@ -26,6 +27,10 @@ struct GenerateCommand {
 struct TokenizeCommand {
   Source source;
   std::string file;
+};
+
+struct CheckCommand {
+  GenerationOptions options;
 };
 
 struct BenchCommand {
@@ -39,7 +44,7 @@ struct PrintCommand {
   std::string text;
 };
 
-using Command = std::variant<PrintCommand, GenerateCommand, TokenizeCommand, BenchCommand>;
+using Command = std::variant<PrintCommand, GenerateCommand, TokenizeCommand, CheckCommand, BenchCommand>;
 
 Command parse_command_line(std::vector<std::string> words);
 
@@ -47,6 +52,7 @@ Command parse_command_line(std::vector<std::string> words);
 int run(const PrintCommand& command);
 int run(GenerateCommand command);
 int run(TokenizeCommand command);
+int run(const CheckCommand& command);
 int run(BenchCommand command);
 
 }  // namespace impasto::cli

@@ -1,1 +1,1 @@
-impasto_module(decode PUBLIC impasto_core)
+impasto_module(decode PUBLIC impasto_core impasto_grammar)

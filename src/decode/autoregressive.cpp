@@ -1,7 +1,9 @@
 #include "decode/autoregressive.hpp"
 
+#include <algorithm>
 #include <optional>
 
+#include "core/bitmask.hpp"
 #include "decode/penalties.hpp"
 #include "decode/thinking_budget.hpp"
 
@@ -13,35 +15,52 @@ class AutoregressiveDecoder : public Decoder {
   AutoregressiveDecoder(const Task& task, Reply& reply)
       : task_(&task), reply_(&reply), history_(task.prompt), penalties_(task.options) {
     const GenerationOptions& options = task.options;
-    query_.sampling = {.draw_temperature = options.temperature.value_or(0),
-                       .filters = {options.top_k, options.top_p, options.min_p},
-                       .seed = task.seed};
+    sampling_ = {.draw_temperature = options.temperature.value_or(0),
+                 .filters = {options.top_k, options.top_p, options.min_p},
+                 .seed = task.seed};
     if (options.thinking_budget) thinking_.emplace(*options.thinking_budget, task.thinking, task.prompt);
   }
 
   void plan(std::vector<Span>& spans) override {
-    Span span{
-        .start = cached_, .tokens = std::span(history_).subspan(cached_), .wants_logits = task_->options.logprobs};
-    if (reply_->remaining() > 0) {
-      query_.row = span.size() - 1;
-      query_.sampling.adjustments = penalties_.adjustments(history_);
-      span.queries = {&query_, 1};
-    }
-    spans.push_back(span);
+    input_.assign(history_.begin() + cached_, history_.end());
+    const int first_row = static_cast<int>(input_.size()) - 1;
+    add_forced_tokens();
+    sampling_.adjustments = penalties_.adjustments(history_);
+    queries_.clear();
+    for (int row = first_row; row < std::ssize(input_) && reply_->remaining() > 0; ++row)
+      queries_.push_back({row, sampling_});
+    spans.push_back({.start = cached_, .tokens = input_, .queries = queries_, .wants_logits = task_->options.logprobs});
   }
 
   void absorb(const Answers& answers) override {
-    cached_ = static_cast<int>(history_.size());
-    if (answers.summaries.empty()) {
-      reply_->finish(FinishReason::length);
-      return;
+    if (queries_.empty()) reply_->finish(FinishReason::length);
+    for (int query = 0; query < std::ssize(queries_) && !reply_->finished(); ++query) {
+      if (query > 0 && history_.back() != input_[queries_[query].row]) break;
+      cached_ = static_cast<int>(history_.size());
+      write(reply_->next_from(answers, query, sampling_).draw.token, reported_logits(answers.logits));
     }
-    write(answers.summaries.front().draw.token, answers.logits);
     if (!thinking_) return;
     for (const Token forced : thinking_->observe(reply_->tokens())) write(forced, {});
   }
 
  private:
+  /// Text that the constraint leaves no choice about rides along as a draft. The model still picks how to cut it into
+  /// tokens, so the reply is the one that single steps would give.
+  void add_forced_tokens() {
+    constexpr int kMostForced = 32;
+    if (reply_->gate() == nullptr || penalties_.follow_history() || task_->options.logprobs) return;
+    const std::vector<Token> forced = reply_->gate()->forced();
+    const int count = std::min({static_cast<int>(forced.size()), kMostForced, std::max(reply_->remaining() - 1, 0)});
+    input_.insert(input_.end(), forced.begin(), forced.begin() + count);
+  }
+
+  std::span<const float> reported_logits(std::span<const float> logits) {
+    if (logits.empty() || reply_->gate() == nullptr) return logits;
+    masked_logits_.assign(logits.begin(), logits.end());
+    apply_bitmask(reply_->gate()->mask(), masked_logits_.data(), DType::f32, static_cast<int>(logits.size()));
+    return masked_logits_;
+  }
+
   void write(Token token, std::span<const float> logits) {
     history_.push_back(token);
     reply_->emit(token, logits);
@@ -53,7 +72,10 @@ class AutoregressiveDecoder : public Decoder {
   int cached_ = 0;
   Penalties penalties_;
   std::optional<ThinkingBudget> thinking_;
-  Query query_;
+  Sampling sampling_;
+  std::vector<Token> input_;
+  std::vector<Query> queries_;
+  std::vector<float> masked_logits_;
 };
 
 }  // namespace

@@ -9,6 +9,9 @@
 namespace impasto {
 namespace {
 
+/// A position that no pass has judged since it was filled with noise.
+constexpr RowSummary kUnknown = {.argmax = {-1, 0}};
+
 class BlockDecoder : public Decoder {
  public:
   BlockDecoder(const Task& task, Reply& reply)
@@ -49,25 +52,42 @@ class BlockDecoder : public Decoder {
     }
     ++step_;
     read(answers.summaries);
-    const bool is_settled = settings_.freeze_threshold ? freeze_confident() : accept_within_bound();
+    const bool is_frozen = settings_.freeze_threshold ? freeze_confident() : accept_within_bound();
+    const bool is_settled = is_frozen || is_stable_and_confident();
+    const bool is_last_step = step_ == settings_.steps;
+    const std::optional<int> conflict = find_conflict();
+    // While an earlier position may still change, so may what is legal at the conflict.
+    const bool repairs = conflict && (is_settled || is_last_step || is_accepted_before(*conflict));
+    if (repairs) repair(*conflict, answers);
     show_draft();
-    if (is_settled || step_ == settings_.steps || is_stable_and_confident()) {
-      close_canvas();
+
+    if (repairs && (is_last_step || ends_canvas(*conflict))) {
+      close_canvas(*conflict + 1);
+    } else if (!conflict && (is_settled || is_last_step)) {
+      close_canvas(length());
     } else {
+      if (repairs) ++reply_->counts.extra_steps;
       prepare_next_step();
     }
   }
 
  private:
   int length() const { return static_cast<int>(canvas_.size()); }
-  std::optional<Token> fixed_at(int i) const { return form_.fixed_at(reply_->size() + i); }
+  bool is_pinned(int i) const { return carry_[i].token >= 0; }
+
+  void pin(int i, Token token) {
+    canvas_[i] = token;
+    carry_[i] = {.token = token};
+    rows_[i] = RowSummary::certain(token);
+    accepted_[i] = true;
+  }
 
   void open_canvas() {
     const auto length = static_cast<size_t>(settings_.canvas_length(reply_->remaining()));
     canvas_.resize(length);
     queries_.resize(length);
     carry_.assign(length, {});
-    rows_.assign(length, {});
+    rows_.assign(length, kUnknown);
     accepted_.assign(length, false);
     step_ = 0;
     ++reply_->counts.canvases;
@@ -76,11 +96,7 @@ class BlockDecoder : public Decoder {
     for (int i = 0; i < this->length(); ++i) {
       const int offset = reply_->size() + i;
       canvas_[i] = offset < std::ssize(warm_start) ? warm_start[offset] : noise_token(*task_, start_ + i, 0);
-      if (const auto fixed = fixed_at(i)) {
-        canvas_[i] = carry_[i].token = *fixed;
-        rows_[i] = ReplyForm::certain(*fixed);
-        accepted_[i] = true;
-      }
+      if (const auto fixed = form_.fixed_at(offset)) pin(i, *fixed);
     }
     show_draft();
   }
@@ -88,7 +104,7 @@ class BlockDecoder : public Decoder {
   void read(std::span<const RowSummary> summaries) {
     bool is_same = step_ > 1;
     for (int i = 0; i < length(); ++i) {
-      if (fixed_at(i)) continue;
+      if (is_pinned(i)) continue;
       is_same = is_same && rows_[i].argmax.token == summaries[i].argmax.token;
       rows_[i] = summaries[i];
     }
@@ -126,25 +142,48 @@ class BlockDecoder : public Decoder {
     return entropy / static_cast<float>(length()) < settings_.early_stop->mean_entropy;
   }
 
+  std::optional<int> find_conflict() {
+    if (reply_->gate() == nullptr) return std::nullopt;
+    guess_.clear();
+    for (const RowSummary& row : rows_) guess_.push_back(row.argmax.token);
+    return reply_->gate()->find_conflict(guess_);
+  }
+
+  bool is_accepted_before(int i) const { return std::count(accepted_.begin(), accepted_.begin() + i, false) == 0; }
+
+  /// Gives the position its best legal token, pins the canvas that far, and forgets the rest, which followed a mistake.
+  void repair(int conflict, const Answers& answers) {
+    ++reply_->counts.repairs;
+    guess_[conflict] = reply_->gate()->repair(std::span(guess_).first(conflict), answers, conflict).argmax.token;
+    for (int i = 0; i <= conflict; ++i) pin(i, guess_[i]);
+    std::fill(rows_.begin() + conflict + 1, rows_.end(), kUnknown);
+    std::fill(accepted_.begin() + conflict + 1, accepted_.end(), false);
+  }
+
+  bool ends_canvas(int i) const {
+    return i + 1 == std::min(length(), reply_->remaining()) || reply_->is_stop(canvas_[i]);
+  }
+
   void prepare_next_step() {
     for (int i = 0; i < length(); ++i) {
-      if (fixed_at(i)) continue;
+      if (is_pinned(i)) continue;
       if (!accepted_[i]) canvas_[i] = noise_token(*task_, start_ + i, step_);
-      carry_[i] = {.row = i};
+      carry_[i] = {.row = rows_[i].argmax.token == kUnknown.argmax.token ? -1 : i};
     }
   }
 
-  void close_canvas() {
+  /// Emits the first `count` positions. The next canvas starts after them.
+  void close_canvas(int count) {
     DecodeCounts& counts = reply_->counts;
     counts.canvas_tokens += length();
     counts.steps += step_;
     counts.work_tokens += int64_t{length()} * step_;
-    for (const RowSummary& row : rows_) {
+    for (const RowSummary& row : std::span(rows_).first(count)) {
       unencoded_.push_back(row.argmax.token);
       reply_->emit(row.argmax.token);
     }
     reply_->end_block();
-    start_ += length();
+    start_ += count;
     if (!reply_->finished()) open_canvas();
   }
 
@@ -173,6 +212,7 @@ class BlockDecoder : public Decoder {
   std::vector<Query> queries_;
   std::vector<RowSummary> rows_;
   std::vector<bool> accepted_;
+  std::vector<Token> guess_;
   int step_ = 0;
   int stable_steps_ = 0;
 };

@@ -46,10 +46,24 @@ struct Span {
   int end() const { return start + size(); }
 };
 
+/// Goes back to a row of the step that has just run. The logits are still on the device, so it takes no pass.
+class Redrawer {
+ public:
+  Redrawer() = default;
+  Redrawer(const Redrawer&) = delete;
+  Redrawer& operator=(const Redrawer&) = delete;
+  virtual ~Redrawer() = default;
+
+  /// The answer to a query again, with the same random numbers, from only the tokens whose bits are set.
+  /// Its entropy is NaN if none of those is possible.
+  virtual RowSummary redraw(int query, std::span<const uint32_t> allowed) = 0;
+};
+
 /// The answers to a step's queries, span after span.
 struct Answers {
   std::span<const RowSummary> summaries;
   std::span<const float> logits;  ///< Capped and adjusted; one row per query of the spans that want them.
+  Redrawer* redrawer = nullptr;   ///< For a task with a constraint, and the queries of the step's last span.
 };
 
 /// A way of writing, as a state machine that never touches a tensor or a device. The engine calls plan and absorb in

@@ -81,7 +81,12 @@ bool Gate::pass(Token token) {
   return true;
 }
 
-std::vector<Token> Gate::closing() { return closing_of(place_).value(); }
+std::vector<Token> Gate::closing() {
+  std::optional<std::vector<Token>> tokens = closing_of(place_);
+  if (!tokens)
+    fail(ErrorKind::unsupported, "this model's vocabulary lacks a byte that the document needs to be closed");
+  return std::move(*tokens);
+}
 
 bool Gate::is_exhausted() {
   return stop_tokens_.empty() && matcher_->is_accepting(place_.state) &&

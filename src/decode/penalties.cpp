@@ -1,5 +1,7 @@
 #include "decode/penalties.hpp"
 
+#include <algorithm>
+
 namespace impasto {
 
 Penalties::Penalties(const GenerationOptions& options)
@@ -7,6 +9,10 @@ Penalties::Penalties(const GenerationOptions& options)
                 {options.presence_penalty, options.presence_context_size},
                 {options.frequency_penalty, options.frequency_context_size}}} {
   for (const auto& [token, bias] : options.logit_bias) entries_[token].bias = bias;
+}
+
+bool Penalties::follow_history() const {
+  return std::ranges::any_of(windows_, [](const Window& window) { return window.strength != 0; });
 }
 
 void Penalties::count(Token token, size_t kind, int change) {

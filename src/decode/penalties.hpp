@@ -17,6 +17,8 @@ class Penalties {
 
   /// For the token that follows `history`, which may only grow from call to call.
   std::span<const Adjustment> adjustments(std::span<const Token> history);
+  /// False if the adjustments are the same for every token.
+  bool follow_history() const;
 
  private:
   enum Kind : uint8_t { repetition, presence, frequency };

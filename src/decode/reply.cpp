@@ -4,21 +4,47 @@
 
 namespace impasto {
 
-Reply::Reply(std::vector<Token> stop_tokens, int max_tokens, ReplyListener& listener)
-    : stop_tokens_(std::move(stop_tokens)), max_tokens_(max_tokens), listener_(&listener) {}
+Reply::Reply(const Task& task, std::vector<Token> stop_tokens, int max_tokens, ReplyListener& listener)
+    : stop_tokens_(std::move(stop_tokens)), max_tokens_(max_tokens), listener_(&listener) {
+  if (task.constraint != nullptr) gate_.emplace(task, stop_tokens_, max_tokens);
+}
 
 bool Reply::is_stop(Token token) const { return std::ranges::find(stop_tokens_, token) != stop_tokens_.end(); }
 
+bool Reply::add(Token token, std::span<const float> logits) {
+  tokens_.push_back(token);
+  return listener_->on_token(token, is_stop(token), logits);
+}
+
 void Reply::emit(Token token, std::span<const float> logits) {
   if (finished()) return;
-  tokens_.push_back(token);
-  const bool has_stop_string = listener_->on_token(token, is_stop(token), logits);
-  if (has_stop_string || is_stop(token)) finish(FinishReason::stop);
+  if (gate_ && !gate_->pass(token)) {
+    ++counts.repairs;
+    finish(gate_->is_exhausted() ? FinishReason::stop : FinishReason::length);
+    return;
+  }
+  const bool has_stop_string = add(token, logits);
+  if (has_stop_string || is_stop(token) || (gate_ && gate_->is_exhausted())) finish(FinishReason::stop);
   if (remaining() <= 0) finish(FinishReason::length);
 }
 
 void Reply::finish(FinishReason reason) {
-  if (!finished()) finish_reason_ = reason;
+  if (finished()) return;
+  finish_reason_ = reason;
+  if (!gate_ || reason != FinishReason::length) return;
+  for (const Token token : gate_->closing()) add(token, {});
+}
+
+RowSummary Reply::next_from(const Answers& answers, int query, const Sampling& sampling) {
+  const RowSummary& free = answers.summaries[query];
+  if (!gate_) return free;
+  // The same noise picks the same token among fewer, so a legal draw is the masked one already. But filters must see
+  // only the legal tokens.
+  const bool is_filtered = sampling.draw_temperature > 0 && sampling.filters != Filters{};
+  if (!is_filtered && !gate_->find_conflict({&free.draw.token, 1})) return free;
+  const RowSummary masked = gate_->repair({}, answers, query);
+  if (masked.draw.token != free.draw.token) ++counts.repairs;
+  return masked;
 }
 
 void Reply::show_draft(std::span<const DraftPosition> positions, int step, int total_steps) {

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "decode/gate.hpp"
 #include "impasto/result.hpp"
 #include "impasto/types.hpp"
 
@@ -32,7 +33,7 @@ class ReplyListener {
   virtual void on_block_end() = 0;
 };
 
-/// What a diffusion decoder has done so far.
+/// What a decoder has done so far.
 struct DecodeCounts {
   int canvases = 0;  ///< Begun.
   int canvas_tokens = 0;
@@ -40,19 +41,28 @@ struct DecodeCounts {
   int64_t work_tokens = 0;
   int commits = 0;
   int jumps = 0;
+  int repairs = 0;
+  int extra_steps = 0;
   std::string_view stop_reason;  ///< A literal.
 };
 
 /// The tokens that a decoder has settled on, and the rules that end them.
 class Reply {
  public:
-  Reply(std::vector<Token> stop_tokens, int max_tokens, ReplyListener& listener);
+  Reply(const Task& task, std::vector<Token> stop_tokens, int max_tokens, ReplyListener& listener);
 
   /// Adds a token, which may finish the reply. Does nothing once it has finished.
+  /// If the constraint's gate does not pass the token, the document is closed in its place.
   void emit(Token token, std::span<const float> logits = {});
+  /// Ending for length closes a constrained document first.
   void finish(FinishReason reason);
   void show_draft(std::span<const DraftPosition> positions, int step, int total_steps);
   void end_block() { listener_->on_block_end(); }
+
+  /// Null without a constraint.
+  Gate* gate() { return gate_ ? &*gate_ : nullptr; }
+  /// The answer to a query about the very next position, which is drawn again if the constraint calls for it.
+  RowSummary next_from(const Answers& answers, int query, const Sampling& sampling);
 
   bool is_stop(Token token) const;
   const std::vector<Token>& stop_tokens() const { return stop_tokens_; }
@@ -65,9 +75,13 @@ class Reply {
   DecodeCounts counts;
 
  private:
+  /// Returns whether the text now holds a stop string.
+  bool add(Token token, std::span<const float> logits);
+
   std::vector<Token> stop_tokens_;
   int max_tokens_;
   ReplyListener* listener_;
+  std::optional<Gate> gate_;
   std::vector<Token> tokens_;
   std::optional<FinishReason> finish_reason_;
 };

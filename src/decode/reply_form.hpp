@@ -19,9 +19,6 @@ class ReplyForm {
   std::optional<Token> fixed_at(int offset) const;
   std::span<const Adjustment> adjustments_at(int offset) const;
 
-  /// The summary that a fixed position stands for: certain of its token.
-  static RowSummary certain(Token token) { return {.argmax = {token, 1}, .draw = {token, 1}}; }
-
  private:
   std::span<const Token> template_;
   std::vector<Adjustment> anywhere_;

@@ -9,6 +9,10 @@
 
 namespace impasto {
 
+namespace grammar {
+class Matcher;
+}
+
 /// What a decoder may know of a checkpoint.
 struct ModelFacts {
   std::string model_type;
@@ -36,9 +40,10 @@ struct Task {
   std::vector<Token> prompt;  ///< Not empty.
   GenerationOptions options;
   uint64_t seed = 0;
-  ThinkingMarkers thinking;           ///< Only with a thinking budget.
+  ThinkingMarkers thinking;  ///< With a thinking budget; or with a constraint, which needs each to be one token.
   std::vector<Token> reply_template;  ///< Ends with a stop token, if the model has one.
-  int commit_tokens = 0;              ///< For benchmarks: what every rolling step commits.
+  grammar::Matcher* constraint = nullptr;
+  int commit_tokens = 0;  ///< For benchmarks: what every rolling step commits.
 
   int prompt_size() const { return static_cast<int>(prompt.size()); }
 };

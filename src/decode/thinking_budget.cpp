@@ -11,13 +11,19 @@ bool ends_with(std::span<const Token> tokens, std::span<const Token> marker) {
 
 }  // namespace
 
-ThinkingBudget::ThinkingBudget(int budget, const ThinkingMarkers& markers, std::span<const Token> prompt)
-    : left_(budget), markers_(&markers), closing_(markers.line_break) {
-  closing_.insert(closing_.end(), markers.end.begin(), markers.end.end());
-  while (!prompt.empty() && !ends_with(prompt, markers.end) && !is_thinking_) {
-    is_thinking_ = ends_with(prompt, markers.start);
-    prompt = prompt.first(prompt.size() - 1);
+bool leaves_reasoning_open(std::span<const Token> prompt, const ThinkingMarkers& markers) {
+  for (; !prompt.empty() && !ends_with(prompt, markers.end); prompt = prompt.first(prompt.size() - 1)) {
+    if (ends_with(prompt, markers.start)) return true;
   }
+  return false;
+}
+
+ThinkingBudget::ThinkingBudget(int budget, const ThinkingMarkers& markers, std::span<const Token> prompt)
+    : left_(budget),
+      markers_(&markers),
+      closing_(markers.line_break),
+      is_thinking_(leaves_reasoning_open(prompt, markers)) {
+  closing_.insert(closing_.end(), markers.end.begin(), markers.end.end());
 }
 
 std::span<const Token> ThinkingBudget::observe(std::span<const Token> reply) {

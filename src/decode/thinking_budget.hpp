@@ -7,6 +7,8 @@
 
 namespace impasto {
 
+bool leaves_reasoning_open(std::span<const Token> prompt, const ThinkingMarkers& markers);
+
 /// Closes a model's reasoning once it has spent its tokens. The count carries over to later blocks of the same reply.
 class ThinkingBudget {
  public:
@@ -20,7 +22,7 @@ class ThinkingBudget {
   int left_;
   const ThinkingMarkers* markers_;
   std::vector<Token> closing_;
-  bool is_thinking_ = false;
+  bool is_thinking_;
 };
 
 }  // namespace impasto

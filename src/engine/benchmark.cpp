@@ -44,7 +44,7 @@ class Trial {
       Order order = check_request(model, std::move(prompt), options.generation);
       order.stop_tokens.clear();
       order.task.commit_tokens = options.commit_tokens;
-      jobs_.push_back(std::make_unique<Job>(model, std::move(order)));
+      jobs_.push_back(std::make_unique<Job>(engine, std::move(order)));
     }
     for (const auto& job : jobs_) engine.add(*job);
   }

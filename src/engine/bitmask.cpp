@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "backend/bitmask.hpp"
+#include "backend/cuda_bitmask.hpp"
+#include "core/bitmask.hpp"
 #include "core/error.hpp"
 
 // The messages begin as outlines-core's do, and come in its order.
@@ -98,8 +99,11 @@ void apply_token_bitmask(const ArrayView& logits, const ArrayView& mask, void* c
   const Tensor words = to_tensor(mask, DType::i32, "Mask");
   if (logits.is_on_gpu) {
     apply_bitmask_on_cuda(values, words, cuda_stream);
-  } else {
-    apply_bitmask_on_cpu(values, words);
+    return;
+  }
+  for (int row = 0; row < values.rows; ++row) {
+    apply_bitmask({words.row<uint32_t>(row), static_cast<size_t>(words.cols)}, values.at(row), values.dtype,
+                  values.cols);
   }
 }
 

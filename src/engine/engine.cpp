@@ -7,17 +7,38 @@
 #include "decode/decoders.hpp"
 
 namespace impasto {
+namespace {
+
+class LaneRedrawer : public Redrawer {
+ public:
+  LaneRedrawer(Scheduler& scheduler, const Lane& lane) : scheduler_(&scheduler), lane_(&lane) {}
+
+  RowSummary redraw(int query, std::span<const uint32_t> allowed) override {
+    return scheduler_->redraw(*lane_, query, allowed);
+  }
+
+ private:
+  Scheduler* scheduler_;
+  const Lane* lane_;
+};
+
+Order with_constraint(Order order, const ConstraintCache::Lease& constraint) {
+  if (constraint) order.task.constraint = constraint->matcher.get();
+  return order;
+}
+
+}  // namespace
 
 KeptCache::~KeptCache() {
   if (engine) engine->free_cache(std::move(cache));
 }
 
-Job::Job(const LoadedModel& model, Order checked)
-    : order(std::move(checked)),
-      results(model, order),
-      decoder(make_decoder(order.decoder, order.task, results.reply())) {
-  lane.chunk_rows = order.task.options.prefill_step_size;
-}
+Job::Job(Engine& engine, Order checked)
+    : constraint(has_constraint(checked.task.options) ? engine.constraints().lease(checked.task.options) : nullptr),
+      order(with_constraint(std::move(checked), constraint)),
+      results(engine.model(), order),
+      decoder(make_decoder(order.decoder, order.task, results.reply())),
+      lane{.chunk_rows = order.task.options.prefill_step_size, .may_redraw = constraint != nullptr} {}
 
 void Job::plan_step() {
   lane.clear_step();
@@ -25,7 +46,7 @@ void Job::plan_step() {
 }
 
 Engine::Engine(std::unique_ptr<LoadedModel> model)
-    : model_(std::move(model)), scheduler_(*model_->backend, *model_->network) {}
+    : model_(std::move(model)), scheduler_(*model_->backend, *model_->network), constraints_(*model_) {}
 
 void Engine::add(Job& job) {
   const std::scoped_lock lock(mutex_);
@@ -100,7 +121,8 @@ void Engine::absorb_steps(Job& job) {
     } else {
       job.results.end_prompt(job.lane.reused_rows);
     }
-    job.decoder->absorb(job.lane.answers());
+    LaneRedrawer redrawer(scheduler_, job.lane);
+    job.decoder->absorb({job.lane.summaries, job.lane.logits, &redrawer});
     if (!reply.finished()) job.plan_step();
   }
   if (reply.finished()) job.results.close();

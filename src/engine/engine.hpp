@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "engine/constraint_cache.hpp"
 #include "engine/loading.hpp"
 #include "engine/order.hpp"
 #include "engine/result_stream.hpp"
@@ -25,9 +26,10 @@ struct KeptCache {
 
 /// One request, from its start until its caller lets go of it.
 struct Job {
-  Job(const LoadedModel& model, Order checked);
+  Job(Engine& engine, Order checked);
   void plan_step();
 
+  ConstraintCache::Lease constraint;
   Order order;
   ResultStream results;
   std::unique_ptr<Decoder> decoder;
@@ -47,6 +49,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   const LoadedModel& model() const { return *model_; }
   const Scheduler& scheduler() const { return scheduler_; }
+  ConstraintCache& constraints() { return constraints_; }
 
   /// The job must be removed before it is destroyed.
   void add(Job& job);
@@ -59,12 +62,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void free_cache(std::unique_ptr<SequenceCache> cache);
 
  private:
-  static void absorb_steps(Job& job);
+  void absorb_steps(Job& job);
   static void report_progress(Job& job);
   void stop(Job& job);
 
   std::unique_ptr<LoadedModel> model_;
   Scheduler scheduler_;
+  ConstraintCache constraints_;
   std::mutex mutex_;
   std::vector<Job*> running_;
   std::vector<Lane*> lanes_;

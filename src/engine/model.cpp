@@ -36,8 +36,12 @@ Processor Model::processor() const { return Processor(engine_->model().text); }
 
 Generation Model::stream(Request request) const {
   const LoadedModel& model = engine_->model();
-  auto job = std::make_unique<Job>(model, check_request(model, std::move(request.prompt), std::move(request.options)));
+  auto job =
+      std::make_unique<Job>(*engine_, check_request(model, std::move(request.prompt), std::move(request.options)));
   if (request.conversation) job->conversation = request.conversation->kept_;
+  if (job->constraint && request.notice) {
+    for (const std::string& warning : job->constraint->grammar.warnings()) request.notice("Warning: " + warning);
+  }
   job->progress = std::move(request.progress);
   return {engine_, std::move(job)};
 }

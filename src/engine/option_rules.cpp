@@ -25,14 +25,7 @@ std::optional<double> number_of(const GenerationOptions& options, const OptionRo
   return std::visit([&](auto member) { return as_number(options.*member); }, row.member);
 }
 
-template <typename Value>
-bool holds(const OptionRow& row) {
-  return std::holds_alternative<Value GenerationOptions::*>(row.member);
-}
-
-bool is_integer(const OptionRow& row) {
-  return holds<int>(row) || holds<std::optional<int>>(row) || holds<std::optional<uint64_t>>(row);
-}
+bool is_integer(const OptionRow& row) { return row.holds<int, std::optional<int>, std::optional<uint64_t>>(); }
 
 std::string requirement(const OptionRow& row) {
   if (std::isfinite(row.most)) return fmt::format("between {} and {}", row.least, row.most);
@@ -60,11 +53,11 @@ bool is_neutral(const GenerationOptions& options, const OptionRow& row) {
 }
 
 std::string value_name(const OptionRow& row) {
-  if (holds<bool>(row)) return "";
+  if (row.holds<bool>()) return "";
   if (!row.choices.empty()) return fmt::format("{}", fmt::join(row.choices, "|"));
-  if (is_integer(row) || holds<std::vector<Token>>(row)) return "N";
-  if (holds<std::map<Token, float>>(row)) return "JSON";
-  return holds<std::string>(row) || holds<std::vector<std::string>>(row) ? "TEXT" : "X";
+  if (is_integer(row) || row.holds<std::vector<Token>>()) return "N";
+  if (row.holds<std::map<Token, float>>()) return "JSON";
+  return row.takes_text() ? "TEXT" : "X";
 }
 
 }  // namespace
@@ -96,8 +89,8 @@ void check_options(const GenerationOptions& options, DecoderKind decoder) {
 std::vector<OptionInfo> describe_options() {
   std::vector<OptionInfo> described;
   for (const OptionRow& row : option_table()) {
-    OptionInfo::Arity arity = holds<bool>(row) ? OptionInfo::Arity::none : OptionInfo::Arity::one;
-    if (holds<std::vector<std::string>>(row) || holds<std::vector<Token>>(row)) arity = OptionInfo::Arity::many;
+    OptionInfo::Arity arity = row.holds<bool>() ? OptionInfo::Arity::none : OptionInfo::Arity::one;
+    if (row.holds<std::vector<std::string>>() || row.holds<std::vector<Token>>()) arity = OptionInfo::Arity::many;
     const std::optional<double> usual = number_of({}, row);
     described.push_back({
         .name = std::string(row.name),

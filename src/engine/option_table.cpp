@@ -76,6 +76,21 @@ std::vector<OptionRow> general_options() {
   };
 }
 
+std::vector<OptionRow> constraint_options() {
+  return {
+      {.name = "json_schema", .member = &Options::json_schema,
+       .help = "Holds the reply to a JSON Schema; the flag takes a file or the schema itself"},
+      {.name = "any_key_order", .member = &Options::any_key_order,
+       .help = "Lets an object's keys come in any order, and not only in the schema's"},
+      {.name = "regex", .member = &Options::regex,
+       .help = "Holds the whole reply to a regular expression"},
+      {.name = "choice", .member = &Options::choice,
+       .help = "Makes the reply one of these texts"},
+      {.name = "grammar", .member = &Options::grammar,
+       .help = "Holds the reply to a grammar in llama.cpp's GBNF; the flag takes a file or the rules themselves"},
+  };
+}
+
 std::vector<OptionRow> diffusion_options() {
   return {
       {.name = "template", .member = &Options::reply_template, .decoders = {block, masked, rolling},
@@ -167,7 +182,7 @@ std::vector<OptionRow> masked_options() {
 const std::vector<OptionRow>& option_table() {
   static const std::vector<OptionRow> kTable = [] {
     std::vector<OptionRow> table;
-    for (const auto& part : {general_options(), diffusion_options(), masked_options()})
+    for (const auto& part : {general_options(), constraint_options(), diffusion_options(), masked_options()})
       table.insert(table.end(), part.begin(), part.end());
     return table;
   }();

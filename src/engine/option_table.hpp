@@ -15,7 +15,7 @@ struct OptionRow {
 
   std::string_view name;
   MemberOf<bool, int, float, std::optional<int>, std::optional<float>, std::optional<uint64_t>, std::string,
-           std::vector<std::string>, std::vector<Token>, std::map<Token, float>>
+           std::optional<std::string>, std::vector<std::string>, std::vector<Token>, std::map<Token, float>>
       member;
   std::vector<DecoderKind> decoders;  ///< Empty for all.
   std::string_view help;
@@ -25,6 +25,12 @@ struct OptionRow {
   std::optional<double> neutral;  ///< A value besides the default that has no effect.
   std::string_view fallback;      ///< The default in words, where the field's own is "absent".
   std::vector<std::string_view> aliases;
+
+  template <typename... Values>
+  bool holds() const {
+    return (std::holds_alternative<Values GenerationOptions::*>(member) || ...);
+  }
+  bool takes_text() const { return holds<std::string, std::optional<std::string>, std::vector<std::string>>(); }
 };
 
 const std::vector<OptionRow>& option_table();

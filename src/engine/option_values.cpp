@@ -108,12 +108,10 @@ Json literal(const std::string& word) {
 
 void set_option(GenerationOptions& options, std::string_view name, std::span<const std::string> words) {
   const OptionRow& row = find_option(name);
-  const bool takes_text = std::holds_alternative<std::string GenerationOptions::*>(row.member) ||
-                          std::holds_alternative<std::vector<std::string> GenerationOptions::*>(row.member);
   Json values = Json::array();
   for (const std::string& word : words) {
     require_utf8(word, row.name);
-    values.push_back(takes_text ? Json(word) : literal(word));
+    values.push_back(row.takes_text() ? Json(word) : literal(word));
   }
   if (words.empty()) values.push_back(true);
   assign(options, row, values.size() == 1 ? values.front() : values);
@@ -125,7 +123,11 @@ void set_options(GenerationOptions& options, std::string_view json_object) {
     fail(ErrorKind::invalid_argument, R"(options must be a JSON object such as {{"top_k": 40}}, not {})",
          quote(json_object));
   }
-  for (const auto& item : object.items()) assign(options, find_option(item.key()), item.value());
+  for (const auto& item : object.items()) {
+    const bool is_inline_schema =
+        item.key() == "json_schema" && (item.value().is_object() || item.value().is_boolean());
+    assign(options, find_option(item.key()), is_inline_schema ? Json(item.value().dump()) : item.value());
+  }
 }
 
 }  // namespace impasto

@@ -53,6 +53,10 @@ std::string GenerationResult::to_json() const {
   json["diffusion_step"] = draft ? draft->step : 0;
   json["diffusion_total_steps"] = draft ? draft->total_steps : 0;
   if (diffusion) json["tokens_per_forward"] = totals.tokens_per_forward;
+  if (constraint) {
+    json["repairs"] = constraint->repairs;
+    json["extra_steps"] = constraint->extra_steps;
+  }
   if (rolling) {
     json["jump_count"] = rolling->jump_count;
     json["average_commit_len"] = rolling->average_commit_len;

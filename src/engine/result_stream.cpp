@@ -25,9 +25,13 @@ std::vector<float> log_softmax(std::span<const float> logits) {
 ResultStream::ResultStream(const LoadedModel& model, const Order& order)
     : model_(&model),
       order_(&order),
-      reply_(order.stop_tokens, order.max_tokens, *this),
+      reply_(order.task, order.stop_tokens, order.max_tokens, *this),
       stop_strings_(order.stop_strings) {
-  if (model.text) detokenizer_.emplace(model.text->tokenizer(), order.task.options.skip_special_tokens);
+  if (!model.text) return;
+  detokenizer_.emplace(model.text->tokenizer(), order.task.options.skip_special_tokens);
+  if (order.task.constraint == nullptr && order.task.reply_template.empty()) return;
+  // Some tokenizers drop the space that starts a text, but here every byte was asked for.
+  for (const Token token : model.text->tokenizer().encode("x", false)) detokenizer_->push(token);
 }
 
 void ResultStream::end_prompt(int cached_tokens) {
@@ -94,9 +98,10 @@ GenerationResult& ResultStream::add_event() {
   event.prompt_tps = ratio(event.prompt_tokens, prompt_seconds_);
   event.generation_tps = first_step_seconds_ ? ratio(reply_.size() - tokens_with_prompt_, seconds) : 0;
   event.peak_memory = peak_memory_;
+  const DecodeCounts& counts = reply_.counts;
+  if (order_->task.constraint != nullptr) event.constraint = {counts.repairs, counts.extra_steps};
   if (order_->decoder == DecoderKind::autoregressive) return event;
 
-  const DecodeCounts& counts = reply_.counts;
   event.diffusion = {
       .canvas_index = counts.canvases,
       .canvas_tokens = counts.canvas_tokens,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "core/error.hpp"
 
@@ -26,6 +27,7 @@ int chunk_end(const Span& span, int first, int room) {
 void Lane::clear_step() {
   spans.clear();
   summaries.clear();
+  draws.clear();
   logits.clear();
   next_span = 0;
 }
@@ -81,6 +83,34 @@ void Scheduler::run_pass(std::span<Lane* const> lanes, std::vector<double>* op_s
   } catch (const std::exception&) {
     for (const Piece& piece : pieces_) discard(*piece.lane, std::current_exception());
   }
+}
+
+RowSummary Scheduler::redraw(const Lane& lane, int query, std::span<const uint32_t> allowed) {
+  // The row's index comes as input, so that every redraw is the same program.
+  constexpr size_t kIndexBytes = 16;
+  const int32_t index = lane.draws[query];
+  const Tensor logits = pass_.logits();
+  const size_t input_bytes = round_up(kIndexBytes + allowed.size_bytes(), 256);
+  if (!redraw_memory_) redraw_memory_ = backend_->allocate(input_bytes + logits.row_bytes());
+  auto* memory = static_cast<std::byte*>(redraw_memory_.get());
+  const Tensor row = Tensor::dense(memory + input_bytes, DType::f32, 1, logits.cols);
+
+  Program& program = redraw_program_;
+  program.inputs = {{memory, 0, input_bytes}};
+  program.input_bytes.resize(input_bytes);
+  std::memcpy(program.input_bytes.data(), &index, sizeof index);
+  std::memcpy(program.input_bytes.data() + kIndexBytes, allowed.data(), allowed.size_bytes());
+  program.ops = {
+      CopyRowsOp{.in = logits, .from = Tensor::dense(memory, DType::i32, 1, 1), .out = row},
+      SummarizeOp{.logits = row,
+                  .allowed = Tensor::dense(memory + kIndexBytes, DType::i32, 1, static_cast<int>(allowed.size()))},
+  };
+  program.draws = {pass_.program().draws[index]};
+  program.draws.front().first_adjustment = program.draws.front().adjustment_count = 0;  // the kept logits have them
+
+  RowSummary summary;
+  backend_->run(program, {&summary, 1});
+  return summary;
 }
 
 void Scheduler::discard(Lane& lane, std::exception_ptr failure) {
@@ -178,7 +208,7 @@ void Scheduler::add_rows(Piece& piece) {
     add_draw(query.sampling, span.start + query.row);
     ++piece.draws;
   }
-  batch_.keep_logits = batch_.keep_logits || span.wants_logits;
+  batch_.keep_logits = batch_.keep_logits || span.wants_logits || lane.may_redraw;
 
   if (!is_canvas(span)) return;
   batch_.canvases.push_back({.first_row = first_row,
@@ -224,6 +254,7 @@ void Scheduler::deliver(const Piece& piece) {
     return;
   }
   lane.summaries.insert(lane.summaries.end(), summaries.begin(), summaries.end());
+  for (int i = 0; i < piece.draws; ++i) lane.draws.push_back(piece.first_draw + i);
 
   if (!piece.span->wants_logits || piece.draws == 0) return;
   const Tensor logits = pass_.logits().row_slice(piece.first_draw, piece.draws);

@@ -15,12 +15,14 @@ namespace impasto {
 struct Lane {
   std::unique_ptr<SequenceCache> cache;
   int chunk_rows = 0;  ///< The most rows that it adds to a pass, where its spans can be cut.
+  bool may_redraw = false;
 
   std::vector<Span> spans;
   size_t next_span = 0;
   int next_row = 0;  ///< Of that span.
   int reused_rows = 0;
   std::vector<RowSummary> summaries;
+  std::vector<int> draws;  ///< Where each summary stood in its pass.
   std::vector<float> logits;
   std::exception_ptr failure;
 
@@ -29,7 +31,6 @@ struct Lane {
 
   void clear_step();
   bool is_step_done() const { return next_span == spans.size(); }
-  Answers answers() const { return {summaries, logits}; }
 };
 
 /// Packs the spans of all lanes into one flat batch, and runs it. Chunked prefill, cache reuse and batching are here,
@@ -43,6 +44,9 @@ class Scheduler {
   /// Runs one pass over as much of the lanes' steps as fits, the earlier lanes first. A lane that cannot be served gets
   /// a failure and loses its cache; the others go on. With `op_seconds`, each operation is timed.
   void run_pass(std::span<Lane* const> lanes, std::vector<double>* op_seconds = nullptr);
+
+  /// See Redrawer. The lane's step must have ended with the last pass.
+  RowSummary redraw(const Lane& lane, int query, std::span<const uint32_t> allowed);
 
   /// Takes back what a lane holds besides its cache.
   void retire(Lane& lane);
@@ -79,6 +83,8 @@ class Scheduler {
   Pass pass_;
   std::vector<RowSummary> summaries_;
   std::span<const Adjustment> last_adjustments_;
+  Program redraw_program_;
+  Buffer redraw_memory_;
 };
 
 }  // namespace impasto

@@ -1,6 +1,7 @@
 #include "decode/scripted_model.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 namespace impasto::test {
@@ -41,7 +42,7 @@ SeenSpan ScriptedModel::take(const Span& span) {
 
 std::vector<Token> ScriptedModel::run(DecoderKind decoder, const std::function<RowSummary(const Question&)>& script) {
   constexpr size_t kMostSteps = 20'000;
-  reply.emplace(stop_tokens, task.options.max_tokens, *this);
+  reply.emplace(task, stop_tokens, task.options.max_tokens, *this);
   steps.clear();
   drafts.clear();
   block_ends.clear();
@@ -54,6 +55,8 @@ std::vector<Token> ScriptedModel::run(DecoderKind decoder, const std::function<R
     writer->plan(spans);
     std::vector<RowSummary> summaries;
     std::vector<SeenSpan>& seen = steps.emplace_back();
+    seen.reserve(spans.size());
+    questions_.clear();
     for (const Span& span : spans) {
       seen.push_back(take(span));
       for (const Query& query : span.queries) {
@@ -62,9 +65,25 @@ std::vector<Token> ScriptedModel::run(DecoderKind decoder, const std::function<R
       }
     }
     if (!summaries.empty()) ++step;
-    writer->absorb({summaries});
+    writer->absorb({.summaries = summaries, .redrawer = this});
   }
   return reply->tokens();
+}
+
+RowSummary ScriptedModel::redraw(int query, std::span<const uint32_t> allowed) {
+  std::vector<Token> tokens;
+  for (Token token = 0; token < facts.vocabulary; ++token) {
+    if ((allowed[token / 32] >> (token % 32) & 1U) != 0) tokens.push_back(token);
+  }
+  const Question& question = questions_.at(query);
+  const auto is_banned = [&](Token token) {
+    return std::ranges::any_of(question.sampling.adjustments, [&](const Adjustment& change) {
+      return change.token == token && std::isinf(change.bias);
+    });
+  };
+  std::erase_if(tokens, is_banned);
+  if (tokens.empty()) return answer(0, 0, std::nanf(""));
+  return answer(second_choice ? second_choice(question, tokens) : tokens.front());
 }
 
 std::vector<SeenSpan> ScriptedModel::queried_spans() const {

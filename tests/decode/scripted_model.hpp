@@ -34,7 +34,7 @@ struct Question {
 RowSummary answer(Token token, float probability = 1, float entropy = 0);
 
 /// Runs a decoder with no weights: a script gives each summary. It keeps the cache's contract, as the engine does.
-class ScriptedModel : public ReplyListener {
+class ScriptedModel : public ReplyListener, public Redrawer {
  public:
   static constexpr int kVocabulary = 1000;
   static constexpr Token kStop = 1;
@@ -57,11 +57,14 @@ class ScriptedModel : public ReplyListener {
   bool on_token(Token token, bool is_stop, std::span<const float> logits) override;
   void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) override;
   void on_block_end() override;
+  RowSummary redraw(int query, std::span<const uint32_t> allowed) override;
 
   ModelFacts facts;
   Task task;  ///< With the prompt 10, 11, 12.
   std::vector<Token> stop_tokens = {kStop};
   std::optional<Token> stop_string_ends_at;
+  /// Picks among the allowed tokens, by rising id, when a constraint asks about a row again. By default the first.
+  std::function<Token(const Question&, const std::vector<Token>&)> second_choice;
 
   std::optional<Reply> reply;
   std::vector<std::vector<SeenSpan>> steps;
@@ -71,6 +74,8 @@ class ScriptedModel : public ReplyListener {
 
  private:
   SeenSpan take(const Span& span);
+
+  std::vector<Question> questions_;  // of the step in progress
 };
 
 }  // namespace impasto::test

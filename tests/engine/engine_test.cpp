@@ -163,7 +163,7 @@ TEST_P(Shortcuts, TheContextEndsAReplyOrRefusesAPrompt) {
 TEST_P(Shortcuts, SteadyStepsRecordTheSameOperations) {
   Request steady = request(8, 60);
   if (GetParam().is_diffusion) steady.options.max_denoising_steps = 20;
-  Job job(engine->model(), check_request(engine->model(), steady.prompt, steady.options));
+  Job job(*engine, check_request(engine->model(), steady.prompt, steady.options));
   engine->add(job);
   for (int step = 0; step < 2; ++step) engine->advance();
   const Program first = engine->scheduler().pass().program();

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <limits>
 
+#include "core/bitmask.hpp"
+
 namespace impasto::cpu {
 namespace {
 
@@ -193,6 +195,10 @@ void run_summarize(Workers& workers, const SummarizeOp& op, const Program& progr
     const std::span<float> logits(op.logits.row<float>(row), op.logits.cols);
     if (op.soft_cap > 0) kernels.soft_cap(logits.data(), op.logits.cols, op.soft_cap);
     adjust(logits, std::span(program.adjustments).subspan(draw.first_adjustment, draw.adjustment_count));
+    if (op.allowed) {
+      const std::span words(op.allowed.row<uint32_t>(row), op.allowed.cols);
+      apply_bitmask(words, logits.data(), DType::f32, op.logits.cols);
+    }
 
     Distribution distribution(kernels, logits, draw.temperature, scratch);
     summaries[op.first_draw + row] = summarize(distribution, draw);

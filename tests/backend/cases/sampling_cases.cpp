@@ -49,6 +49,7 @@ struct Form {
   float soft_cap = 0;
   bool outputs = false;  ///< Probabilities and kept logits.
   Placement placement = Placement::dense;
+  bool masked = false;
 };
 
 constexpr Form kPeaked{"peaked", Logits::peaked};
@@ -57,7 +58,11 @@ constexpr Form kEverything{"capped_adjusted_outputs", Logits::peaked, Adjusted::
 constexpr Form kBanned{"banned", Logits::spread, Adjusted::mostly_banned};
 constexpr Form kBroken{"broken", Logits::broken};
 
-constexpr std::array<Form, 9> kForms{{
+constexpr Form kMasked{.name = "masked", .logits = Logits::peaked, .masked = true};
+
+constexpr std::array<Form, 11> kForms{{
+    kMasked,
+    {"masked_capped_adjusted_outputs", Logits::peaked, Adjusted::few, 30, true, Placement::sliced, true},
     {"spread"},
     kPeaked,
     kTied,
@@ -100,6 +105,18 @@ void adjust(RandomStream& random, Adjusted kind, std::span<const float> row, std
   }
 }
 
+/// Words that allow nothing, one token, or about half. Their bits fit a float, which is how the rig holds values.
+Tensor make_masks(Rig& rig, int rows, int vocabulary) {
+  RandomStream& random = rig.random();
+  std::vector<int> words(static_cast<size_t>(rows) * ((vocabulary + 31) / 32));
+  for (int& word : words) {
+    const auto some = static_cast<uint32_t>(random.bits()) & 0xFFFFFFU;
+    const std::array<uint32_t, 5> choices{0, 1U << random.below(32), some, some << 8, ~0U};
+    word = static_cast<int>(choices[random.below(choices.size())]);
+  }
+  return rig.indices("allowed", words, rows);
+}
+
 void add_summaries(Rig& rig, const Form& form, int rows, int vocabulary, Program& program) {
   RandomStream& random = rig.random();
   const auto first_draw = static_cast<int>(program.draws.size());
@@ -120,7 +137,8 @@ void add_summaries(Rig& rig, const Form& form, int rows, int vocabulary, Program
   rig.place(form.placement);
   program.ops.emplace_back(
       SummarizeOp{rig.updated("logits", DType::f32, rows, logits), form.soft_cap, first_draw, form.outputs,
-                  form.outputs ? rig.output("probabilities", rig.activation(), rows, vocabulary) : Tensor{}});
+                  form.outputs ? rig.output("probabilities", rig.activation(), rows, vocabulary) : Tensor{},
+                  form.masked ? make_masks(rig, rows, vocabulary) : Tensor{}});
 }
 
 void add(std::vector<Case>& table, const Form& form, int rows, int vocabulary, Use use) {
@@ -143,7 +161,7 @@ void add_sampling_cases(std::vector<Case>& table) {
   add(table, kPeaked, 6, 1, Use::check);
   add(table, kEverything, 256, 2048, Use::check_once);
   add(table, kPeaked, 6, 50257, Use::check_once);
-  for (const Form& form : {kTied, kEverything, kBanned, kBroken}) add(table, form, 2, 50257, Use::check_once);
+  for (const Form& form : {kTied, kEverything, kBanned, kBroken, kMasked}) add(table, form, 2, 50257, Use::check_once);
   add(table, kPeaked, 1, 262144, Use::check_once);
   add(table, kEverything, 2, 262144, Use::check_once);
   table.push_back({"summarize/two_operations", [](Rig& rig) {

@@ -18,7 +18,7 @@ std::string outside(const std::string& what, double actual, double least, double
 }  // namespace
 
 Sampler::Sampler(std::span<const Approx> logits, float soft_cap, std::span<const Adjustment> adjustments,
-                 const Draw& draw)
+                 std::span<const Approx> allowed, const Draw& draw)
     : draw_(draw) {
   double inherited = 0;
   for (const Approx& x : logits) {
@@ -28,6 +28,9 @@ Sampler::Sampler(std::span<const Approx> logits, float soft_cap, std::span<const
   for (const Adjustment& adjustment : adjustments) {
     const double x = z_[adjustment.token] + adjustment.bias;
     z_[adjustment.token] = (x < 0 ? x * adjustment.repetition : x / adjustment.repetition) - adjustment.penalty;
+  }
+  for (size_t token = 0; token < z_.size() && !allowed.empty(); ++token) {
+    if ((static_cast<int64_t>(allowed[token / 32].value) >> (token % 32) & 1) == 0) z_[token] = -HUGE_VAL;
   }
   double largest = 0;
   for (double& z : z_) {

@@ -12,7 +12,8 @@ namespace impasto::test {
 /// The sampler of sampling.hpp for one row, in double precision.
 class Sampler {
  public:
-  Sampler(std::span<const Approx> logits, float soft_cap, std::span<const Adjustment> adjustments, const Draw& draw);
+  Sampler(std::span<const Approx> logits, float soft_cap, std::span<const Adjustment> adjustments,
+          std::span<const Approx> allowed, const Draw& draw);
 
   std::vector<Approx> logits() const;
   std::vector<Approx> probabilities() const;

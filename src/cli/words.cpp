@@ -1,8 +1,10 @@
-#include "cli/escapes.hpp"
+#include "cli/words.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 
+#include "cli/console.hpp"
 #include "core/utf8.hpp"
 
 namespace impasto::cli {
@@ -24,8 +26,6 @@ size_t append_escape(std::string& out, std::string_view text) {
   return size;
 }
 
-}  // namespace
-
 std::string decode_escapes(std::string_view text) {
   std::string out;
   while (!text.empty()) {
@@ -34,6 +34,21 @@ std::string decode_escapes(std::string_view text) {
     text.remove_prefix(1 + read);
   }
   return out;
+}
+
+bool is_inline_schema(std::string_view word) {
+  word = without_bom(word);
+  word.remove_prefix(std::min(word.find_first_not_of(" \t\r\n"), word.size()));
+  return word.empty() || word.starts_with('{') || word.starts_with('[') || word == "true" || word == "false";
+}
+
+}  // namespace
+
+std::string resolve_word(std::string_view option, const std::string& word) {
+  if (option == "stop" || option == "eos_tokens") return decode_escapes(word);
+  const bool names_file = (option == "json_schema" && !is_inline_schema(word)) ||
+                          (option == "grammar" && word.find("::=") == std::string::npos);
+  return names_file ? read_text_file(word) : word;
 }
 
 }  // namespace impasto::cli
