@@ -60,8 +60,9 @@ std::vector<Token> ScriptedModel::run(DecoderKind decoder, const std::function<R
     for (const Span& span : spans) {
       seen.push_back(take(span));
       for (const Query& query : span.queries) {
-        summaries.push_back(
-            script({seen.back(), query.row, span.start + query.row - task.prompt_size(), step, query.sampling}));
+        questions_.push_back(
+            {seen.back(), query.row, span.start + query.row - task.prompt_size(), step, query.sampling});
+        summaries.push_back(script(questions_.back()));
       }
     }
     if (!summaries.empty()) ++step;
