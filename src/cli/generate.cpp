@@ -25,6 +25,13 @@ std::string clean_text(std::string_view text) {
   return clean;
 }
 
+/// The user's text, followed by the schema if the model is to see it.
+std::string with_schema(const GenerateCommand& command, const std::string& text) {
+  if (!command.describe_schema || text.empty()) return text;
+  return fmt::format("{}\n\nReply with JSON that follows this schema:\n{}", text,
+                     clean_text(*command.options.json_schema));
+}
+
 std::vector<Message> opening_messages(const GenerateCommand& command) {
   std::vector<std::string> prompts = command.prompts;
   if (command.prompt_file) prompts = {clean_text(read_text_file(*command.prompt_file))};
@@ -34,6 +41,10 @@ std::vector<Message> opening_messages(const GenerateCommand& command) {
   if (command.raw && prompts.size() > 1) {
     fail(ErrorKind::invalid_argument, "--raw takes one prompt, not {}; put the text in quotes", prompts.size());
   }
+  if (command.describe_schema && !command.options.json_schema) {
+    fail(ErrorKind::invalid_argument, "--describe-schema has nothing to describe; add --json-schema");
+  }
+  if (!prompts.empty()) prompts.back() = with_schema(command, prompts.back());
   std::vector<Message> messages;
   if (command.system) {
     require_utf8(*command.system, "--system");
@@ -59,6 +70,9 @@ std::string statistics(const GenerationResult& result) {
   if (const auto& rolling = result.rolling) {
     fmt::format_to(out, "Rolling: {:.2f} tokens per commit, {} jumps, ended by {}\n", rolling->average_commit_len,
                    rolling->jump_count, rolling->stop_reason.empty() ? "Ctrl-C" : rolling->stop_reason);
+  }
+  if (const auto& constraint = result.constraint) {
+    fmt::format_to(out, "Constraint: {} repairs, {} extra steps\n", constraint->repairs, constraint->extra_steps);
   }
   fmt::format_to(out, "Peak memory: {:.3f} GB\n", result.peak_memory);
   return lines;
@@ -118,7 +132,7 @@ class Session {
     std::string line;
     if (!std::getline(std::cin, line)) print_aside("\n");
     if (line.ends_with('\r')) line.pop_back();
-    messages_.push_back({"user", clean_text(line)});
+    messages_.push_back({"user", with_schema(command_, clean_text(line))});
     return !messages_.back().content.empty();
   }
 
@@ -131,7 +145,8 @@ class Session {
     return model_.stream({.prompt = model_.processor().encode(prompt, command_.raw),
                           .options = command_.options,
                           .conversation = std::move(conversation),
-                          .progress = command_.load.source.progress});
+                          .progress = command_.load.source.progress,
+                          .notice = command_.load.source.notice});
   }
 
   GenerationResult print_reply(Generation& generation, const std::string& label = {}) const {

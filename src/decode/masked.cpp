@@ -41,9 +41,11 @@ class MaskedDecoder : public Decoder {
   void absorb(const Answers& answers) override {
     cached_ = start_;
     if (is_open()) {
-      take_step(answers.summaries);
+      take_step(answers);
+    } else if (queries_.empty()) {
+      open_block({});
     } else {
-      open_block(answers.summaries);
+      open_block(reply_->next_from(answers, 0, queries_.front().sampling));
     }
     while (is_open() && is_settled()) {
       close_block();
@@ -138,34 +140,62 @@ class MaskedDecoder : public Decoder {
   }
 
   /// `first_token` is what a causal pass drew for the first position, if anything.
-  void open_block(std::span<const RowSummary> first_token) {
+  void open_block(const std::optional<RowSummary>& first_token) {
     end_ = std::min(settings_.blocks.end_of(start_), settings_.is_aligned() ? task_->model->context : limit_);
     extend_to(end_);
-    if (!first_token.empty()) fill(rule_.candidate(start_, first_token.front()));
+    if (first_token) fill(rule_.candidate(start_, *first_token));
+    schedule_masks();
+    ++reply_->counts.canvases;
+    show_draft();
+  }
 
+  void schedule_masks() {
     std::vector<int> masks;
     for (int position = start_; position < end_; ++position) {
       if (slots_[position].state == State::masked) masks.push_back(position);
     }
     rule_.begin_block(end_ - start_, masks);
     step_ = post_steps_ = stable_steps_ = 0;
-    ++reply_->counts.canvases;
-    show_draft();
   }
 
-  void take_step(std::span<const RowSummary> summaries) {
+  void take_step(const Answers& answers) {
     const bool was_full = count(State::masked) == 0;
-    const bool has_edited = edit(summaries);
-    reveal(summaries);
-
-    // The step's tokens are in place and none is cached yet, so here any of them can be pinned or masked again.
-
+    const bool has_edited = edit(answers.summaries);
+    reveal(answers.summaries);
     post_steps_ = was_full ? post_steps_ + 1 : 0;
     stable_steps_ = was_full && !has_edited ? stable_steps_ + 1 : 0;
     ++step_;
     ++reply_->counts.steps;
     reply_->counts.work_tokens += end_ - start_;
+    if (reply_->gate() != nullptr) repair(*reply_->gate(), answers);
     show_draft();
+  }
+
+  /// Mends the first illegal token of the block's best guess, once no mask precedes it, and masks all that follows.
+  /// Nothing of the block is cached yet, so reveals can be taken back.
+  void repair(Gate& gate, const Answers& answers) {
+    const int first = first_of_reply();
+    std::vector<Token> guess(tokens_.begin() + first, tokens_.begin() + end_);
+    for (size_t i = 0; i < asked_.size(); ++i) {
+      if (slots_[asked_[i]].state == State::masked) guess[asked_[i] - first] = answers.summaries[i].draw.token;
+    }
+    const std::optional<int> conflict = gate.find_conflict(guess);
+    if (!conflict) return;
+    const auto mistake = slots_.begin() + first + *conflict;
+    if (std::ranges::count(slots_.begin() + first, mistake, State::masked, &Slot::state) > 0) return;
+
+    ++reply_->counts.repairs;
+    std::fill(slots_.begin() + first, mistake, Slot{});
+    std::fill(mistake, slots_.begin() + end_, Slot{State::masked, 0});
+    std::fill(tokens_.begin() + first + *conflict, tokens_.begin() + end_, settings_.mask);
+    // A token that an earlier step revealed has no row in this one. The next step asks about it again.
+    if (const auto query = std::ranges::find(asked_, first + *conflict); query != asked_.end()) {
+      const auto index = static_cast<int>(query - asked_.begin());
+      tokens_[*query] = gate.repair(std::span(guess).first(*conflict), answers, index).draw.token;
+      *mistake = {};
+    }
+    schedule_masks();
+    if (!is_settled()) ++reply_->counts.extra_steps;
   }
 
   /// Returns whether it replaced a token.

@@ -34,7 +34,7 @@ class SelfSpeculativeDecoder : public Decoder {
       take_draft(answers.summaries);
       return;
     }
-    accept(answers.summaries);
+    accept(answers);
     if (!reply_->finished()) open_window();
   }
 
@@ -92,12 +92,12 @@ class SelfSpeculativeDecoder : public Decoder {
   }
 
   /// Emits the causal tokens, up to and with the first that the draft missed.
-  void accept(std::span<const RowSummary> summaries) {
+  void accept(const Answers& answers) {
     const int offered = length();
     int accepted = 0;
     Token token = 0;
     do {
-      token = form_.fixed_at(reply_->size()).value_or(summaries[accepted].draw.token);
+      token = form_.fixed_at(reply_->size()).value_or(reply_->next_from(answers, accepted, sampling_).draw.token);
       reply_->emit(token);
       ++accepted;
     } while (accepted < offered && token == tokens_[latest_ + accepted] && !reply_->finished());

@@ -32,7 +32,9 @@ void Reply::finish(FinishReason reason) {
   if (finished()) return;
   finish_reason_ = reason;
   if (!gate_ || reason != FinishReason::length) return;
-  for (const Token token : gate_->closing()) add(token, {});
+  const std::vector<Token> closing = gate_->closing();
+  if (!closing.empty()) counts.repairs = std::max(counts.repairs, 1);
+  for (const Token token : closing) add(token, {});
 }
 
 RowSummary Reply::next_from(const Answers& answers, int query, const Sampling& sampling) {

@@ -53,9 +53,15 @@ class RollingDecoder : public Decoder {
     } else {
       read(answers.summaries);
       variant_.revise(canvas_, steps());
-      commit(choose_commit());
+      choose_commit();
+      const bool is_repaired = reply_->gate() != nullptr && repair(*reply_->gate(), answers);
+      commit(chosen_);
       check_step_limits();
       if (reply_->finished()) return;
+      if (is_repaired) {
+        ++reply_->counts.extra_steps;
+        canvas_.truncate(front());
+      }
       slide();
     }
     fill();
@@ -105,8 +111,7 @@ class RollingDecoder : public Decoder {
     }
   }
 
-  /// The one place that decides how many tokens a step commits, and which.
-  std::span<const Token> choose_commit() {
+  void choose_commit() {
     const std::span<const RowSummary> rows = std::span(canvas_.now).subspan(front());
     Verdict verdict = policy_.decide(rows, std::span(canvas_.before).subspan(front()), clocks_,
                                      {reply_->remaining(), reply_->stop_tokens()});
@@ -117,7 +122,24 @@ class RollingDecoder : public Decoder {
     chosen_.clear();
     for (const RowSummary& row : rows.first(verdict.length))
       chosen_.push_back(verdict.is_jump ? row.argmax.token : row.draw.token);
-    return chosen_;
+  }
+
+  /// If the commit or the token just after it is illegal, ends the commit there with the best legal token.
+  /// Returns whether it did: the rest of the canvas then followed a mistake.
+  bool repair(Gate& gate, const Answers& answers) {
+    const auto length = static_cast<int>(chosen_.size());
+    if (front() + length < canvas_.size()) chosen_.push_back(canvas_.now[front() + length].draw.token);
+    const std::optional<int> conflict = gate.find_conflict(chosen_);
+    chosen_.resize(conflict.value_or(length));
+    if (!conflict) return false;
+
+    ++reply_->counts.repairs;
+    clocks_ = {};
+    // A token that an earlier step revealed has no row in this one. The next step asks about it again.
+    if (const auto query = std::ranges::find(queries_, front() + *conflict, &Query::row); query != queries_.end()) {
+      chosen_.push_back(gate.repair(chosen_, answers, static_cast<int>(query - queries_.begin())).draw.token);
+    }
+    return true;
   }
 
   void jump() {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "decode/reply_form.hpp"
-
 namespace impasto {
 
 void RollingCanvas::append(Token blank, int vocabulary) {
@@ -18,7 +16,7 @@ void RollingCanvas::pin(int index, Token token) {
   Cell& cell = cells[index];
   cell.token = token;
   cell.is_guess = cell.is_pinned = true;
-  now[index] = ReplyForm::certain(token);
+  now[index] = RowSummary::certain(token);
 }
 
 void RollingCanvas::shift(int count) {
@@ -26,6 +24,12 @@ void RollingCanvas::shift(int count) {
   now.erase(now.begin(), now.begin() + count);
   before.erase(before.begin(), before.begin() + count);
   start += count;
+}
+
+void RollingCanvas::truncate(int count) {
+  cells.resize(count);
+  now.resize(count);
+  before.resize(count);
 }
 
 void RollingCanvas::describe(Clocks clocks, std::vector<float>& features) const {

@@ -27,6 +27,8 @@ struct RollingCanvas {
   void pin(int index, Token token);
   /// Drops the first `count` positions.
   void shift(int count);
+  /// Drops all but the first `count`.
+  void truncate(int count);
 
   /// Appends the 11 numbers per position that Modilify's latent module reads.
   void describe(Clocks clocks, std::vector<float>& features) const;

@@ -29,7 +29,10 @@ std::unique_ptr<LoadedModel> load_for_timing(const BenchmarkOptions& options) {
   std::error_code absent;
   if (is_regular_file(path, absent)) return load_random_model(Config::load(path), options.load);
   const auto folder = locate_checkpoint(request_for(options.load.source, FileSet::config));
-  return load_random_model(Config::load(folder / "config.json"), options.load);
+  auto model = load_random_model(Config::load(folder / "config.json"), options.load);
+  if (exists(folder / "tokenizer.json", absent))
+    model->text = std::make_shared<const TextModel>(folder);  // for a constraint
+  return model;
 }
 
 /// A batch of requests with random prompts.

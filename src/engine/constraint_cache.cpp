@@ -39,12 +39,12 @@ std::shared_ptr<const grammar::Vocabulary> make_vocabulary(const Tokenizer& toke
 bool has_constraint(const GenerationOptions& options) { return count_constraints(options) > 0; }
 
 grammar::Grammar compile_constraint(const GenerationOptions& options) {
+  check_option_values(options);
   if (count_constraints(options) != 1) {
     fail(ErrorKind::invalid_argument, "give exactly one of json_schema, regex, choice and grammar");
   }
   if (options.json_schema) return grammar::Grammar::json_schema(*options.json_schema, options.any_key_order);
-  if (options.any_key_order)
-    fail(ErrorKind::invalid_argument, "any_key_order applies only with json_schema; leave it out");
+
   if (options.regex) return grammar::Grammar::regex(*options.regex);
   return options.grammar ? grammar::Grammar::gbnf(*options.grammar) : grammar::Grammar::choice(options.choice);
 }

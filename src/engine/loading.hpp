@@ -21,7 +21,7 @@ struct LoadedModel {
   std::unique_ptr<WeightStore> weights;
   std::unique_ptr<Network> network;
 
-  std::shared_ptr<const TextModel> text;  ///< Null with random weights.
+  std::shared_ptr<const TextModel> text;  ///< May be null with random weights.
   std::vector<Token> stop_tokens;
   Token end_of_turn = 0;  ///< The one among them with which the chat template ends a reply.
   ModelFacts facts;

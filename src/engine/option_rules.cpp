@@ -74,6 +74,9 @@ std::string_view name_of(DecoderKind decoder) {
 
 void check_option_values(const GenerationOptions& options) {
   for (const OptionRow& row : option_table()) check_value(options, row);
+  if (options.any_key_order && !options.json_schema) {
+    fail(ErrorKind::invalid_argument, "any_key_order applies only with json_schema; leave it out");
+  }
 }
 
 void check_options(const GenerationOptions& options, DecoderKind decoder) {

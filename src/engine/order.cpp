@@ -9,6 +9,7 @@
 
 #include "core/error.hpp"
 #include "core/utf8.hpp"
+#include "engine/constraint_cache.hpp"
 #include "engine/option_table.hpp"
 #include "engine/reply_template.hpp"
 
@@ -128,9 +129,29 @@ ThinkingMarkers find_thinking_markers(const GenerationOptions& options, const To
           marker(options.thinking_end_token, "</think>", "<channel|>"), encode_marker("\n", tokenizer)};
 }
 
+void prepare_for_constraint(Task& task, const Tokenizer& tokenizer) {
+  const GenerationOptions& options = task.options;
+  for (const auto& [name, is_given] : {std::pair("stop", !options.stop.empty()),
+                                       {"eos_tokens", !options.eos_tokens.empty()},
+                                       {"template", !options.reply_template.empty()}}) {
+    if (is_given)
+      fail(ErrorKind::invalid_argument, "{} could break the document that the constraint asks for; leave it out", name);
+  }
+  if (!options.enable_thinking) return;
+  task.thinking = find_thinking_markers(options, tokenizer);
+  for (const auto* marker : {&task.thinking.start, &task.thinking.end}) {
+    if (marker->size() == 1 && marker->front() < task.model->vocabulary) continue;
+    fail(ErrorKind::invalid_argument,
+         "with a constraint, a thinking marker must be one token, and {} is not; set thinking_start_token and "
+         "thinking_end_token, or drop enable_thinking",
+         quote(tokenizer.decode(*marker, false)));
+  }
+}
+
 void add_text(Order& order, const LoadedModel& model) {
   const Tokenizer& tokenizer = model.text->tokenizer();
   Task& task = order.task;
+  if (has_constraint(task.options)) prepare_for_constraint(task, tokenizer);
   add_stops(order, tokenizer);
   if (task.options.thinking_budget) {
     if (!task.options.enable_thinking) {

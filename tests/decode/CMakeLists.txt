@@ -1,2 +1,6 @@
-impasto_tests(decode impasto_decode)
-target_sources(decode_tests PRIVATE scripted_model.cpp)
+add_library(scripted_models STATIC scripted_model.cpp spelling_model.cpp)
+target_include_directories(scripted_models PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(scripted_models PUBLIC impasto_decode PRIVATE impasto_warnings)
+
+impasto_tests(decode scripted_models)
+impasto_test_program(random_logits_probe SOURCES random_logits_probe.cpp LIBRARIES scripted_models)

@@ -1,4 +1,4 @@
-#include "grammar/bitmask.hpp"
+#include "core/bitmask.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "core/error.hpp"
 
-namespace impasto::grammar {
+namespace impasto {
 namespace {
 
 constexpr int kWordBits = 32;
@@ -48,4 +48,4 @@ void apply_bitmask(std::span<const uint32_t> words, void* logits, DType dtype, i
   }
 }
 
-}  // namespace impasto::grammar
+}  // namespace impasto
