@@ -86,7 +86,12 @@ void attach_console(Source& source, bool verbose) {
 
 std::string read_text_file(const std::string& path) {
   constexpr size_t kMostBytes = 64'000'000;
-  std::string text = read_file(path == "-" ? "/dev/stdin" : path, kMostBytes);
+  std::string text;
+  try {
+    text = read_file(path == "-" ? "/dev/stdin" : path, kMostBytes);
+  } catch (const Error& error) {
+    throw Error(ErrorKind::invalid_argument, error.what());  // a flag named it
+  }
   require_utf8(text, path == "-" ? "standard input" : quote(path));
   return text;
 }

@@ -1,5 +1,7 @@
 // Constraints on every decoder, against a scripted model.
 
+#include <cmath>
+
 #include <gtest/gtest.h>
 
 #include "decode/spelling_model.hpp"
