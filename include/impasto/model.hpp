@@ -90,6 +90,8 @@ class Model {
 
   const ModelInfo& info() const;
   Processor processor() const;
+  /// The decoder that these options select.
+  DecoderKind decoder_for(const GenerationOptions& options) const;
 
   /// Checks the request and starts it.
   Generation stream(Request request) const;

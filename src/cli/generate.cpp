@@ -78,10 +78,9 @@ std::string statistics(const GenerationResult& result) {
   return lines;
 }
 
-bool wants_live_view(const GenerateCommand& command, const ModelInfo& model) {
+bool wants_live_view(const GenerateCommand& command, const Model& model) {
   const GenerationOptions& options = command.options;
-  const std::string_view decoder = options.decoder.empty() ? name_of(model.decoders.front()) : options.decoder;
-  if (command.json || decoder == name_of(DecoderKind::autoregressive) || !can_redraw()) return false;
+  if (command.json || model.decoder_for(options) == DecoderKind::autoregressive || !can_redraw()) return false;
   return options.diffusion_show_unmasking || (command.live_view && command.verbose);
 }
 
@@ -91,7 +90,7 @@ class Session {
       : command_(std::move(command)),
         messages_(opening_messages(command_)),
         model_(Model::load(command_.load)),
-        is_live_(wants_live_view(command_, model_.info())) {
+        is_live_(wants_live_view(command_, model_)) {
     if (is_live_) command_.options.diffusion_show_unmasking = true;
     if (command_.verbose)
       print_aside(fmt::format("Device: {}, {} weights\n", model_.info().device, model_.info().dtype));

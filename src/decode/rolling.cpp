@@ -159,17 +159,14 @@ class RollingDecoder : public Decoder {
   }
 
   void emit(Token token) {
-    const bool is_stop = reply_->is_stop(token);
-    const bool ends_turn = token == variant_.turn_end && !reply_->stop_tokens().empty();
-    // A checkpoint may leave the end of a turn out of its stop tokens. It is no text even then.
-    if (is_stop || !ends_turn) reply_->emit(token);
-    if (ends_turn) {
-      finish(FinishReason::stop, "turn_end");
-    } else if (reply_->finish_reason() == FinishReason::stop) {
-      reply_->counts.stop_reason = is_stop ? "eos" : "stop_string";
-    } else if (reply_->finished()) {
-      reply_->counts.stop_reason = "max_new_tokens";
-    }
+    reply_->emit(token);
+    if (reply_->finished()) reply_->counts.stop_reason = reason_for_ending_at(token);
+  }
+
+  std::string_view reason_for_ending_at(Token token) const {
+    if (reply_->finish_reason() == FinishReason::length) return "max_new_tokens";
+    if (!reply_->is_stop(token)) return "stop_string";
+    return token == variant_.turn_end ? "turn_end" : "eos";
   }
 
   void check_step_limits() {

@@ -115,6 +115,10 @@ std::vector<Token> find_stop_tokens(const LoadedModel& model) {
   std::vector<Token> tokens = model.facts.generation_config.counts("eos_token_id");
   if (tokens.empty()) tokens = config.counts("eos_token_id");
   if (tokens.empty()) tokens = config.child("text_config").counts("eos_token_id");
+  if (model.facts.model_type == "modilify_mk1") {
+    if (tokens.empty()) tokens = {1};
+    tokens.push_back(config.count("turn_end_token_id", 106));
+  }
   if (const auto token = model.text->special_token("eos_token")) tokens.push_back(*token);
   if (model.info.decoders.front() == DecoderKind::masked) {
     // Their configs name the token that pads a block, which follows the end of the turn.

@@ -34,6 +34,8 @@ const ModelInfo& Model::info() const { return engine_->model().info; }
 
 Processor Model::processor() const { return Processor(engine_->model().text); }
 
+DecoderKind Model::decoder_for(const GenerationOptions& options) const { return choose_decoder(info(), options); }
+
 Generation Model::stream(Request request) const {
   const LoadedModel& model = engine_->model();
   auto job =

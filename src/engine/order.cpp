@@ -22,26 +22,6 @@ bool serves_mode(DecoderKind decoder, std::string_view generation_mode) {
   return (generation_mode == "ar") == (decoder == DecoderKind::autoregressive);
 }
 
-DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options) {
-  check_option_values(options);
-  std::vector<std::string_view> names;
-  for (const DecoderKind decoder : model.decoders) {
-    const bool is_named = options.decoder == name_of(decoder);
-    if (serves_mode(decoder, options.generation_mode) && (is_named || options.decoder.empty())) return decoder;
-    if (is_named) {
-      fail(ErrorKind::invalid_argument, "generation_mode {} does not go with decoder {}; drop one of them",
-           options.generation_mode, options.decoder);
-    }
-    names.push_back(name_of(decoder));
-  }
-  if (options.decoder.empty()) {
-    fail(ErrorKind::invalid_argument, "generation_mode {} cannot run a {} model; leave it out", options.generation_mode,
-         model.model_type);
-  }
-  fail(ErrorKind::invalid_argument, "decoder {} cannot run a {} model; choose {}", quote(options.decoder),
-       model.model_type, fmt::join(names, " or "));
-}
-
 /// A masked model that is run token by token must not write its mask either.
 void ban_mask_token(const LoadedModel& model, GenerationOptions& options) {
   if (!model.facts.mask_token || std::ranges::count(model.info.decoders, DecoderKind::masked) == 0) return;
@@ -174,6 +154,26 @@ void add_text(Order& order, const LoadedModel& model) {
 }
 
 }  // namespace
+
+DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options) {
+  check_option_values(options);
+  std::vector<std::string_view> names;
+  for (const DecoderKind decoder : model.decoders) {
+    const bool is_named = options.decoder == name_of(decoder);
+    if (serves_mode(decoder, options.generation_mode) && (is_named || options.decoder.empty())) return decoder;
+    if (is_named) {
+      fail(ErrorKind::invalid_argument, "generation_mode {} does not go with decoder {}; drop one of them",
+           options.generation_mode, options.decoder);
+    }
+    names.push_back(name_of(decoder));
+  }
+  if (options.decoder.empty()) {
+    fail(ErrorKind::invalid_argument, "generation_mode {} cannot run a {} model; leave it out", options.generation_mode,
+         model.model_type);
+  }
+  fail(ErrorKind::invalid_argument, "decoder {} cannot run a {} model; choose {}", quote(options.decoder),
+       model.model_type, fmt::join(names, " or "));
+}
 
 Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options) {
   Order order{.decoder = choose_decoder(model.info, options), .stop_tokens = model.stop_tokens};

@@ -17,6 +17,8 @@ struct Order {
   std::vector<std::string> stop_strings;
 };
 
+DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options);
+
 Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options);
 
 }  // namespace impasto

@@ -22,6 +22,11 @@ int chunk_end(const Span& span, int first, int room) {
                                : std::min(span.size(), span.blocks.end_of(span.start + first) - span.start);
 }
 
+void discard(Lane& lane, std::exception_ptr failure) {
+  lane.failure = std::move(failure);
+  lane.cache->truncate(0);
+}
+
 }  // namespace
 
 void Lane::clear_step() {
@@ -111,11 +116,6 @@ RowSummary Scheduler::redraw(const Lane& lane, int query, std::span<const uint32
   RowSummary summary;
   backend_->run(program, {&summary, 1});
   return summary;
-}
-
-void Scheduler::discard(Lane& lane, std::exception_ptr failure) {
-  lane.failure = std::move(failure);
-  lane.cache->truncate(0);
 }
 
 void Scheduler::take_pieces(Lane& lane, int& room) {

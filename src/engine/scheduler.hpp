@@ -72,7 +72,6 @@ class Scheduler {
   void add_rows(Piece& piece);
   void add_draw(const Sampling& sampling, int position);
   void deliver(const Piece& piece);
-  void discard(Lane& lane, std::exception_ptr failure);
 
   Backend* backend_;
   const Network* network_;

@@ -100,7 +100,6 @@ TEST_F(Rolling, NamesWhatEndedTheReply) {
     return std::pair(tokens, std::string(counts().stop_reason));
   };
   EXPECT_EQ(ending_at(kStop), std::pair(Tokens{20, kStop}, std::string("eos")));
-  EXPECT_EQ(ending_at(106).second, "turn_end") << "also when it is no eos_token_id";
   model.stop_tokens.push_back(106);
   options.max_tokens = 2;
   EXPECT_EQ(ending_at(106), std::pair(Tokens{20, 106}, std::string("turn_end")));

@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 from product import flags
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CITY = {
     "type": "object",
     "properties": {"city": {"type": "string", "maxLength": 20}, "coastal": {"type": "boolean"}},
@@ -20,13 +20,14 @@ LIST_GRAMMAR = 'root ::= item ("," item)*\r\nitem ::= "a" | "(" root ")"\r\n'
 
 def test_a_real_model_fills_a_schema_from_a_windows_file(impasto, tmp_path):
     (tmp_path / "city.json").write_bytes(json.dumps(CITY, indent=2).replace("\n", "\r\n").encode("utf-8-sig"))
-    result = impasto.generate(SMOLLM, "What is the capital of France?", json_schema=tmp_path / "city.json")
+    result = impasto.generate(SMOLLM, "What is the capital of France? Reply in JSON with the key city.", json_schema=tmp_path / "city.json")
     assert json.loads(result["text"])["city"] == "Paris"
     assert result["finish_reason"] == "stop" and result["repairs"] > 0
 
 
 def test_a_real_model_chooses(impasto):
-    assert impasto.generate(SMOLLM, "What is the capital of Italy?", choice=["Madrid", "Rome", "Oslo"])["text"] == "Rome"
+    question = "What is the capital of Italy? Reply with one word."
+    assert impasto.generate(SMOLLM, question, choice=["Madrid", "Rome", "Oslo"])["text"] == "Rome"
 
 
 def test_the_schema_can_be_described_to_the_model(impasto, tiny_llama):

@@ -28,7 +28,7 @@ __device__ float capped(const SummarizeOp& op, float x) {
 
 /// Whether the first kernel leaves the final logits in the row. If not, capping them again is cheaper.
 __device__ bool is_rewritten(const SummarizeOp& op, const LogitRow& row) {
-  if (row.draw.adjustment_count > 0) return true;
+  if (row.draw.adjustment_count > 0 || op.allowed.data != nullptr) return true;
   return op.soft_cap != 0 && (op.keep_logits || row.is_filtered() || row.draw.top_count > 0);
 }
 
@@ -54,6 +54,17 @@ __device__ void adjust(const LogitRow& row, const Adjustment* adjustments, int g
   __syncwarp();
 }
 
+/// One warp applies the row's bitmask to its group in memory.
+__device__ void forbid(const LogitRow& row, const Tensor& allowed, int group) {
+  const uint32_t* words = static_cast<const uint32_t*>(allowed.data) + size_t{blockIdx.y} * allowed.stride;
+  __syncwarp();
+  for (int token = group * kGroupTokens + lane_index(); token < min((group + 1) * kGroupTokens, row.size);
+       token += kWarp) {
+    if ((words[token / 32] >> (token % 32) & 1) == 0) row.logits[token] = -INFINITY;
+  }
+  __syncwarp();
+}
+
 __device__ Floats<kLaneTokens> final_logits(const Pass& pass, const LogitRow& row, int group) {
   Floats<kLaneTokens> x;
   if (pass.op.soft_cap != 0) {
@@ -67,6 +78,7 @@ __device__ Floats<kLaneTokens> final_logits(const Pass& pass, const LogitRow& ro
     }
   }
   if (row.draw.adjustment_count > 0) adjust(row, pass.adjustments, group);
+  if (pass.op.allowed.data != nullptr) forbid(row, pass.op.allowed, group);
   return row.load_group(group);
 }
 
