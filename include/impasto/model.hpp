@@ -57,7 +57,7 @@ struct Request {
   GenerationOptions options;
   std::optional<Conversation> conversation;
   ProgressCallback progress;  ///< Of a prompt that takes several passes. It must not call the model.
-  NoticeCallback notice;      ///< For the warnings of a constraint.
+  NoticeCallback notice;      ///< Hears of settings that may not do what was meant.
 };
 
 /// A reply in progress. Destroying it cancels it.

@@ -81,7 +81,8 @@ void SequenceCache::keep(std::span<const Token> tokens, Blocks blocks) {
 
 void SequenceCache::release_old_pages() {
   for (Pages& pages : groups_) {
-    const int needed = first_visible(std::max(0, length() - kRollback), pages.pool->group()) / kPageSlots;
+    const int needed =
+        first_visible(std::max(0, std::min(length(), bookmark_) - kRollback), pages.pool->group()) / kPageSlots;
     for (; pages.released < needed; ++pages.released) pages.held.pop_front();
   }
 }

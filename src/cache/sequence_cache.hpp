@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -39,6 +40,10 @@ class SequenceCache {
   /// Returns the pages that have left their window. Not while a pass that was laid out has yet to run.
   void release_old_pages();
 
+  /// Makes the windows keep what it takes to go back to kRollback positions before `position`, however far they move
+  /// on.
+  void bookmark(int position) { bookmark_ = position; }
+
   static constexpr int kRollback = 128;
 
  private:
@@ -57,6 +62,7 @@ class SequenceCache {
 
   std::vector<Entry> entries_;
   std::deque<Pages> groups_;
+  int bookmark_ = std::numeric_limits<int>::max();
 };
 
 }  // namespace impasto

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <map>
 
 #include <CLI/CLI.hpp>
@@ -29,6 +30,10 @@ const std::array<AbsentFeature, 6> kAbsentFeatures = {{
     {{"--task", "--output", "--size", "--guidance", "--prompt-expansion-model"}, "Impasto makes no images"},
 }};
 
+/// Their defaults, which ask for nothing.
+constexpr std::array<std::string_view, 5> kIdleSettings = {"--fps 2", "--fps 2.0", "--kv-group-size 64",
+                                                           "--kv-quant-scheme uniform", "--quantized-kv-start 5000"};
+
 std::string to_flag(std::string name) {
   std::ranges::replace(name, '_', '-');
   return "--" + name;
@@ -42,12 +47,17 @@ CLI::Option* add_words(CLI::App& app, const std::string& flags, const std::strin
 // So values are hidden from it behind a character that no argument can hold.
 constexpr char kShield = '\0';
 
-std::string shielded(const std::string& word) {
-  const size_t name_end = std::min(word.find('='), word.size());
-  const bool is_flag = word.starts_with("--") && name_end > 2 && word[2] != '-' &&
-                       word.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") >= name_end;
+std::string shielded(const std::string& word, std::string_view previous) {
+  const size_t dashes = word.find_first_not_of('-');
+  const std::string name = word.substr(0, word.find('='));
+  const auto is_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '-' || c == '_'; };
+  // A word with one dash is a value just after a flag, and otherwise a mistyped flag.
+  const bool is_flag = (dashes == 2 || (dashes == 1 && !previous.starts_with("--"))) &&
+                       std::isalpha(static_cast<unsigned char>(word[dashes])) != 0 &&
+                       std::ranges::all_of(name, is_name);
+  if (word == "-qa") return "--quantize-activations";
   if (!is_flag) return word == "-h" ? word : kShield + word;
-  return name_end == word.size() ? word : word.substr(0, name_end + 1) + kShield + word.substr(name_end + 1);
+  return name == word ? word : name + '=' + kShield + word.substr(name.size() + 1);
 }
 
 std::string unshielded(std::string word) {
@@ -163,8 +173,10 @@ CLI::App* add_generate(CLI::App& parent, GenerateCommand& command) {
 GenerateCommand finish_generate(const CLI::App& app, GenerateCommand command) {
   for (const AbsentFeature& feature : kAbsentFeatures) {
     for (const std::string_view flag : feature.flags) {
-      if (app.count(std::string(flag)) > 0)
-        fail(ErrorKind::invalid_argument, "{} cannot be used: {}", flag, feature.reason);
+      const std::vector<std::string> words = words_of(app, std::string(flag));
+      if (words.empty() || std::ranges::count(kIdleSettings, fmt::format("{} {}", flag, fmt::join(words, " "))) > 0)
+        continue;
+      fail(ErrorKind::invalid_argument, "{} cannot be used: {}", flag, feature.reason);
     }
   }
   command.prompts = words_of(app, "--prompt");
@@ -229,7 +241,7 @@ Command parse_command_line(std::vector<std::string> words) {
   const CLI::App* bench_app = add_bench(app, bench);
   for (CLI::App* subcommand : app.get_subcommands({})) unshield_values(*subcommand);
 
-  if (!words.empty()) std::transform(words.begin() + 1, words.end(), words.begin() + 1, shielded);
+  for (size_t i = words.size(); i-- > 1;) words[i] = shielded(words[i], words[i - 1]);
   std::ranges::reverse(words);
   try {
     app.parse(words);

@@ -25,6 +25,14 @@ std::string clean_text(std::string_view text) {
   return clean;
 }
 
+std::string read_prompt(const std::string& file) {
+  std::string prompt = clean_text(read_text_file(file));
+  if (prompt.find_first_not_of(" \t\n") == std::string::npos) {
+    fail(ErrorKind::invalid_argument, "the prompt file {} is empty; write the prompt in it", quote(file));
+  }
+  return prompt;
+}
+
 /// The user's text, followed by the schema if the model is to see it.
 std::string with_schema(const GenerateCommand& command, const std::string& text) {
   if (!command.describe_schema || text.empty()) return text;
@@ -34,7 +42,7 @@ std::string with_schema(const GenerateCommand& command, const std::string& text)
 
 std::vector<Message> opening_messages(const GenerateCommand& command) {
   std::vector<std::string> prompts = command.prompts;
-  if (command.prompt_file) prompts = {clean_text(read_text_file(*command.prompt_file))};
+  if (command.prompt_file) prompts = {read_prompt(*command.prompt_file)};
   if (prompts.empty() && !command.chat) {
     fail(ErrorKind::invalid_argument, "there is nothing to answer; give --prompt TEXT, --prompt-file FILE or --chat");
   }
@@ -181,6 +189,9 @@ class Session {
 int run(GenerateCommand command) {
   attach_console(command.load.source, command.verbose);
   check_option_values(command.options);  // before a download, not after it
+  if (command.options.logprobs && !command.json) {
+    fail(ErrorKind::invalid_argument, "logprobs are printed only with --json; add it");
+  }
   const bool is_chat = command.chat;
   Session session(std::move(command));
   return is_chat ? session.converse() : session.answer_once();

@@ -189,9 +189,7 @@ class BlockDecoder : public Decoder {
 
   /// It shows the argmax, which is what the canvas would emit, under either sampler.
   void show_draft() {
-    const GenerationOptions& options = task_->options;
-    if (!options.diffusion_show_unmasking) return;
-    if (step_ > 1 && step_ < settings_.steps && step_ % options.diffusion_unmasking_interval != 0) return;
+    if (!reply_->wants_draft(step_, step_ == settings_.steps)) return;
     std::vector<DraftPosition> draft;
     draft.reserve(canvas_.size());
     for (int i = 0; i < length(); ++i)

@@ -52,7 +52,10 @@ std::optional<Gate::Place> Gate::step(Place place, Token token) {
     return matcher_->is_accepting(place.state) ? std::optional(Place{Phase::stopped, place.state}) : std::nullopt;
   }
   const grammar::State next = matcher_->step(place.state, token);
-  return next == grammar::kDead ? std::nullopt : std::optional(Place{Phase::document, next});
+  if (next != grammar::kDead) return Place{Phase::document, next};
+  // A model with no stop token stops by going on past the end of its document.
+  if (stop_tokens_.empty() && matcher_->is_accepting(place.state)) return Place{Phase::stopped, place.state};
+  return std::nullopt;
 }
 
 Gate::Place Gate::walk(std::span<const Token> ahead) {
@@ -81,16 +84,11 @@ bool Gate::pass(Token token) {
   return true;
 }
 
-std::vector<Token> Gate::closing() {
-  std::optional<std::vector<Token>> tokens = closing_of(place_);
+std::vector<Token> Gate::closing(std::span<const Token> ahead) {
+  std::optional<std::vector<Token>> tokens = closing_of(walk(ahead));
   if (!tokens)
     fail(ErrorKind::unsupported, "this model's vocabulary lacks a byte that the document needs to be closed");
   return std::move(*tokens);
-}
-
-bool Gate::is_exhausted() {
-  return stop_tokens_.empty() && matcher_->is_accepting(place_.state) &&
-         std::ranges::all_of(mask(), [](uint32_t word) { return word == 0; });
 }
 
 std::vector<Token> Gate::forced() {
@@ -125,7 +123,7 @@ RowSummary Gate::repair(std::span<const Token> ahead, const Answers& answers, in
   if (!std::isnan(summary.entropy)) return summary;
 
   // The request has banned every legal token. The constraint comes first.
-  const std::vector<Token> rest = closing_of(walk(ahead)).value_or(std::vector<Token>{});
+  const std::vector<Token> rest = closing(ahead);
   if (!rest.empty()) return RowSummary::certain(rest.front());
   return stop_tokens_.empty() ? answers.summaries[query] : RowSummary::certain(stop_tokens_.front());
 }

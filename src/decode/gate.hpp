@@ -22,10 +22,9 @@ class Gate {
 
   /// Takes the next token of the reply, unless it is illegal or leaves no room to close the document.
   bool pass(Token token);
-  /// The fewest tokens that complete the reply from here. They fit what is left.
-  std::vector<Token> closing();
-  /// Whether no token at all may follow, as at the end of a document for a model with no stop token.
-  bool is_exhausted();
+  bool has_stopped() const { return place_.phase == Phase::stopped; }
+  /// The fewest tokens that complete the reply and then `ahead`. Those for the reply alone fit what is left.
+  std::vector<Token> closing(std::span<const Token> ahead = {});
   /// The only text that can follow, less its last token.
   std::vector<Token> forced();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/error.hpp"
 #include "decode/masked_reveal.hpp"
 #include "decode/masked_speculation.hpp"
 #include "decode/reply_form.hpp"
@@ -257,9 +258,7 @@ class MaskedDecoder : public Decoder {
   }
 
   void show_draft() {
-    const GenerationOptions& options = task_->options;
-    if (!options.diffusion_show_unmasking) return;
-    if (step_ > 1 && step_ % options.diffusion_unmasking_interval != 0 && !is_settled()) return;
+    if (!reply_->wants_draft(step_, is_settled())) return;
     std::vector<DraftPosition> draft;
     for (int position = first_of_reply(); position < std::min(end_, limit_); ++position)
       draft.push_back({tokens_[position], slots_[position].confidence, slots_[position].state != State::masked});
@@ -296,10 +295,33 @@ class MaskedDecoder : public Decoder {
       NemotronCanvas{NemotronCanvas::Role::mixed, settings_.ar_weight}.features();
 };
 
+/// The reference loops take their sizes from max_tokens, whose default is far above the one that they were made for.
+void warn_of_length(const MaskedSettings& settings, Reply& reply) {
+  constexpr int kUsualLength = 512;
+  if (reply.remaining() <= kUsualLength) return;
+  if (settings.is_bidirectional()) {
+    reply.notices.push_back(
+        fmt::format("This model runs all {} tokens of max_tokens in every step, which is slow; try --max-tokens 128",
+                    reply.remaining()));
+  }
+  if (settings.steps && (settings.loop == MaskedLoop::bd3lm || settings.loop == MaskedLoop::mdlm)) {
+    reply.notices.push_back(
+        fmt::format("This model spreads the {} denoising steps over all {} tokens of max_tokens; lower that for more "
+                    "steps per block",
+                    *settings.steps, reply.remaining()));
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Decoder> make_masked_decoder(const Task& task, Reply& reply) {
   const MaskedSettings settings(task);
+  warn_of_length(settings, reply);
+  if (settings.is_loop_a_guess) {
+    reply.notices.push_back(
+        fmt::format("The model's name does not tell which loop it needs, so it gets {}; --masked-loop chooses",
+                    name_of(settings.loop)));
+  }
   if (settings.loop == MaskedLoop::linear_speculative) return make_self_speculative_decoder(task, reply, settings);
   return std::make_unique<MaskedDecoder>(task, reply, settings);
 }

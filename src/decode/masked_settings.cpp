@@ -22,20 +22,24 @@ constexpr std::array<std::string_view, 5> kSamplers = {"native", "fixed", "confi
                                                        "confidence_threshold_bound", "cumulative_error"};
 constexpr std::array<std::string_view, 4> kOrders = {"origin", "maskgit_plus", "topk_margin", "entropy"};
 
-std::string_view loop_name(MaskedLoop loop) { return kLoops[static_cast<size_t>(loop)]; }
-
 template <typename Enum>
 std::optional<Enum> find_named(std::span<const std::string_view> names, std::string_view name) {
   const auto found = std::ranges::find(names, name);
   return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
 }
 
-/// Of two loops that share a config: the request's, else the last that the model's path names, else the usual one.
-MaskedLoop either_loop(const Task& task, MaskedLoop usual, MaskedLoop other) {
-  std::string text = task.options.masked_loop.empty() ? task.model->path : task.options.masked_loop;
+/// What tells apart the loops that share a config: the request, else the model's name.
+std::string loop_hint(const Task& task) {
+  std::string text = task.options.masked_loop.empty() ? task.model->name : task.options.masked_loop;
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  const size_t named = text.rfind(loop_name(other));
-  return named != std::string::npos && text.find(loop_name(usual), named) == std::string::npos ? other : usual;
+  return text;
+}
+
+/// The one that the hint names last, else the usual one.
+MaskedLoop either_loop(const Task& task, MaskedLoop usual, MaskedLoop other) {
+  const std::string text = loop_hint(task);
+  const size_t named = text.rfind(name_of(other));
+  return named != std::string::npos && text.find(name_of(usual), named) == std::string::npos ? other : usual;
 }
 
 bool is_speculative(std::string_view generation_mode) { return generation_mode.starts_with("linear_spec"); }
@@ -145,12 +149,12 @@ void refuse_unused(const MaskedSettings& settings, const GenerationOptions& opti
   const bool can_edit = loop == llada2_0 || loop == llada2_1;
   const auto require = [&](bool is_given, std::string_view name, bool applies) {
     if (!is_given || applies) return;
-    std::string what = fmt::format("the {} loop", loop_name(loop));
+    std::string what = fmt::format("the {} loop", name_of(loop));
     if (loop == nemotron) what += fmt::format(" with sampler {}", kSamplers[static_cast<size_t>(settings.sampler)]);
     if (can_edit && !settings.editing) what += " without editing";
     fail(ErrorKind::invalid_argument, "{} does not apply to {}; leave it out", name, what);
   };
-  require(!options.masked_loop.empty(), "masked_loop " + options.masked_loop, options.masked_loop == loop_name(loop));
+  require(!options.masked_loop.empty(), "masked_loop " + options.masked_loop, options.masked_loop == name_of(loop));
   require(is_speculative(options.generation_mode), "generation_mode " + options.generation_mode,
           loop == linear_speculative);
   require(options.block_length.has_value(), "block_length", loop != dream);
@@ -172,8 +176,11 @@ void refuse_unused(const MaskedSettings& settings, const GenerationOptions& opti
 
 }  // namespace
 
+std::string_view name_of(MaskedLoop loop) { return kLoops[static_cast<size_t>(loop)]; }
+
 MaskedSettings::MaskedSettings(const Task& task)
     : loop(find_loop(task)), mask(find_mask(task)), ar_weight(task.options.ar_weight) {
+  is_loop_a_guess = (loop == bd3lm || loop == llada2_0) && loop_hint(task).find(name_of(loop)) == std::string::npos;
   const GenerationOptions& options = task.options;
   const Defaults defaults(task.model->config);
   if (loop == llada2_0 || loop == llada2_1) read_editing(*this, options, defaults);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include "decode/decoder.hpp"
 #include "decode/task.hpp"
@@ -10,6 +11,8 @@ namespace impasto {
 
 /// The reference loops of masked diffusion. docs/masked-diffusion.md describes them.
 enum class MaskedLoop : uint8_t { llada2_0, llada2_1, sdar, bd3lm, mdlm, dream, nemotron, linear_speculative };
+
+std::string_view name_of(MaskedLoop loop);
 
 enum class NemotronSampler : uint8_t { native, fixed, threshold_ref, threshold_bound, cumulative_error };
 
@@ -34,6 +37,7 @@ struct MaskedSettings {
   float confidence(const RowSummary& summary) const;
 
   MaskedLoop loop;
+  bool is_loop_a_guess = false;
   Token mask;
   Blocks blocks;
   float threshold = 1;

@@ -5,7 +5,7 @@
 namespace impasto {
 
 Reply::Reply(const Task& task, std::vector<Token> stop_tokens, int max_tokens, ReplyListener& listener)
-    : stop_tokens_(std::move(stop_tokens)), max_tokens_(max_tokens), listener_(&listener) {
+    : options_(&task.options), stop_tokens_(std::move(stop_tokens)), max_tokens_(max_tokens), listener_(&listener) {
   if (task.constraint != nullptr) gate_.emplace(task, stop_tokens_, max_tokens);
 }
 
@@ -20,12 +20,15 @@ void Reply::emit(Token token, std::span<const float> logits) {
   if (finished()) return;
   if (gate_ && !gate_->pass(token)) {
     ++counts.repairs;
-    finish(gate_->is_exhausted() ? FinishReason::stop : FinishReason::length);
-    return;
+    finish(FinishReason::length);
+  } else if (gate_ && gate_->has_stopped() && !is_stop(token)) {
+    ++counts.repairs;
+    finish(FinishReason::stop);
+  } else {
+    const bool has_stop_string = add(token, logits);
+    if (has_stop_string || is_stop(token)) finish(FinishReason::stop);
+    if (remaining() <= 0) finish(FinishReason::length);
   }
-  const bool has_stop_string = add(token, logits);
-  if (has_stop_string || is_stop(token) || (gate_ && gate_->is_exhausted())) finish(FinishReason::stop);
-  if (remaining() <= 0) finish(FinishReason::length);
 }
 
 void Reply::finish(FinishReason reason) {
@@ -47,6 +50,11 @@ RowSummary Reply::next_from(const Answers& answers, int query, const Sampling& s
   const RowSummary masked = gate_->repair({}, answers, query);
   if (masked.draw.token != free.draw.token) ++counts.repairs;
   return masked;
+}
+
+bool Reply::wants_draft(int step, bool is_last) const {
+  return options_->diffusion_show_unmasking &&
+         (step <= 1 || is_last || step % options_->diffusion_unmasking_interval == 0);
 }
 
 void Reply::show_draft(std::span<const DraftPosition> positions, int step, int total_steps) {

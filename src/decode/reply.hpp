@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -56,6 +57,7 @@ class Reply {
   void emit(Token token, std::span<const float> logits = {});
   /// Ending for length closes a constrained document first.
   void finish(FinishReason reason);
+  bool wants_draft(int step, bool is_last) const;
   void show_draft(std::span<const DraftPosition> positions, int step, int total_steps);
   void end_block() { listener_->on_block_end(); }
 
@@ -73,11 +75,13 @@ class Reply {
   std::optional<FinishReason> finish_reason() const { return finish_reason_; }
 
   DecodeCounts counts;
+  std::vector<std::string> notices;  ///< What a decoder, as it is made, has to tell the user.
 
  private:
   /// Returns whether the text now holds a stop string.
   bool add(Token token, std::span<const float> logits);
 
+  const GenerationOptions* options_;
   std::vector<Token> stop_tokens_;
   int max_tokens_;
   ReplyListener* listener_;

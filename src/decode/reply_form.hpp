@@ -23,6 +23,7 @@ class ReplyForm {
   std::span<const Token> template_;
   std::vector<Adjustment> anywhere_;
   std::vector<Adjustment> in_holes_;
+  std::vector<Adjustment> in_spaced_holes_;
 };
 
 }  // namespace impasto

@@ -203,13 +203,11 @@ class RollingDecoder : public Decoder {
   }
 
   void show_draft() {
-    const GenerationOptions& options = task_->options;
-    if (!options.diffusion_show_unmasking || (steps() > 1 && steps() % options.diffusion_unmasking_interval != 0))
-      return;
+    if (!reply_->wants_draft(steps(), false)) return;
     draft_.clear();
     for (int i = front(); i < canvas_.size(); ++i)
       draft_.push_back({canvas_.cells[i].token, canvas_.now[i].draw.probability, canvas_.cells[i].is_guess});
-    reply_->show_draft(draft_, steps(), options.max_denoising_steps.value_or(0));
+    reply_->show_draft(draft_, steps(), task_->options.max_denoising_steps.value_or(0));
   }
 
   const Task* task_;

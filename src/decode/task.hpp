@@ -21,7 +21,8 @@ struct ModelFacts {
   Config config;
   Config generation_config;  ///< Empty if the checkpoint has none.
   std::optional<Token> mask_token;
-  std::string path;  ///< Of its folder. Only the name tells apart some checkpoints that are decoded differently.
+  std::string
+      name;  ///< Of its repository or folder. Nothing else tells apart some checkpoints that are decoded differently.
 };
 
 /// The token sequences that open and close a model's reasoning, and the line break that precedes a forced close.
@@ -33,6 +34,8 @@ struct ThinkingMarkers {
 
 /// Stands for a position of a reply template that the model fills.
 inline constexpr Token kHole = -1;
+/// One that it fills with a token that starts with a space.
+inline constexpr Token kSpacedHole = -2;
 
 /// A request with all its text turned into tokens, and its options checked against the table. It outlives its decoder.
 struct Task {
@@ -42,6 +45,8 @@ struct Task {
   uint64_t seed = 0;
   ThinkingMarkers thinking;  ///< With a thinking budget; or with a constraint, which needs each to be one token.
   std::vector<Token> reply_template;  ///< Ends with a stop token, if the model has one.
+  std::vector<Token> not_in_holes;    ///< The tokens that are no text.
+  std::vector<Token> not_in_spaced_holes;
   grammar::Matcher* constraint = nullptr;
   int commit_tokens = 0;  ///< For benchmarks: what every rolling step commits.
 

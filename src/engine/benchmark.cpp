@@ -62,8 +62,11 @@ class Trial {
     return std::ranges::all_of(jobs_, [](const auto& job) { return job->is_running; });
   }
 
-  void read_prompts() {
+  /// Returns whether that took a pass.
+  bool read_prompts() {
+    const bool has_spans = !jobs_.front()->lane.spans.empty();
     while (!std::ranges::all_of(jobs_, [](const auto& job) { return job->has_read_prompt; })) step();
+    return has_spans;
   }
 
   /// Returns how many tokens came of it.
@@ -129,8 +132,8 @@ BenchmarkResult benchmark(const BenchmarkOptions& options) {
   for (int repeat = 1; repeat <= options.repeats; ++repeat) {
     Trial trial(*engine, options, repeat);
     const Stopwatch prefill;
-    trial.read_prompts();
-    prefill_rates.push_back(static_cast<double>(options.prompt_tokens) * options.batch / prefill.seconds());
+    const double prompt_tokens = trial.read_prompts() ? options.prompt_tokens : 0;
+    prefill_rates.push_back(prompt_tokens * options.batch / prefill.seconds());
 
     const Stopwatch decode;
     int steps = 0;

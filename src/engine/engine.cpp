@@ -38,7 +38,8 @@ Job::Job(Engine& engine, Order checked)
       order(with_constraint(std::move(checked), constraint)),
       results(engine.model(), order),
       decoder(make_decoder(order.decoder, order.task, results.reply())),
-      lane{.chunk_rows = order.task.options.prefill_step_size, .may_redraw = constraint != nullptr} {}
+      lane{.chunk_rows = std::min(order.task.options.prefill_step_size, engine.model().most_chunk_rows),
+           .may_redraw = constraint != nullptr} {}
 
 void Job::plan_step() {
   lane.clear_step();
@@ -58,7 +59,9 @@ void Engine::add(Job& job) {
   running_.push_back(&job);
   job.is_running = true;
   job.lane.cache = kept != nullptr && kept->cache ? std::move(kept->cache) : scheduler_.make_cache();
-  if (kept != nullptr) kept->engine = shared_from_this();
+  if (kept == nullptr) return;
+  kept->engine = shared_from_this();
+  job.lane.cache->bookmark(job.order.task.prompt_size());  // templates drop the reasoning from earlier replies
 }
 
 void Engine::remove(Job& job) {
@@ -119,7 +122,7 @@ void Engine::absorb_steps(Job& job) {
     if (std::exchange(job.has_read_prompt, true)) {
       job.results.end_step();
     } else {
-      job.results.end_prompt(job.lane.reused_rows);
+      job.results.end_prompt(job.lane.reused_rows, !job.lane.spans.empty());
     }
     LaneRedrawer redrawer(scheduler_, job.lane);
     job.decoder->absorb({job.lane.summaries, job.lane.logits, &redrawer});

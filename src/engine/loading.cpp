@@ -68,6 +68,7 @@ bool choose_backend(LoadedModel& model, const LoadOptions& options, DType stored
     }
   }
   model.backend = make_cpu_backend(wanted);
+  model.most_chunk_rows = 512;  // longer chunks are no faster there, and take more memory
   require_room(stored_bytes, host_memory, *model.backend);
   return false;
 }
@@ -138,6 +139,13 @@ Token find_end_of_turn(const LoadedModel& model) {
   return model.stop_tokens.empty() ? 0 : model.stop_tokens.back();
 }
 
+/// The folder's own name, or in the Hub's cache all from the repository's on.
+std::string name_of_checkpoint(const std::filesystem::path& folder) {
+  const std::filesystem::path path = canonical(folder);
+  const size_t repository = path.string().rfind("/models--");
+  return repository == std::string::npos ? path.filename().string() : path.string().substr(repository + 1);
+}
+
 std::optional<Token> find_mask_token(const LoadedModel& model) {
   const Config& config = model.facts.config;
   if (config.has("mask_token_id")) {
@@ -159,7 +167,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
   const std::filesystem::path folder = locate_checkpoint(request);
 
   auto model = std::make_unique<LoadedModel>();
-  model->facts.path = absolute(folder).lexically_normal().string();
+  model->facts.name = name_of_checkpoint(folder);
   model->facts.config = Config::load(folder / "config.json");
   const Family& family = find_family(model->facts.config);
   if (const auto path = folder / "generation_config.json"; exists(path))

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,6 +25,7 @@ struct LoadedModel {
   std::shared_ptr<const TextModel> text;  ///< May be null with random weights.
   std::vector<Token> stop_tokens;
   Token end_of_turn = 0;  ///< The one among them with which the chat template ends a reply.
+  int most_chunk_rows = std::numeric_limits<int>::max();
   ModelFacts facts;
   ModelInfo info;
 };

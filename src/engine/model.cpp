@@ -1,5 +1,7 @@
 #include "impasto/model.hpp"
 
+#include <algorithm>
+
 #include "engine/engine.hpp"
 
 namespace impasto {
@@ -41,9 +43,11 @@ Generation Model::stream(Request request) const {
   auto job =
       std::make_unique<Job>(*engine_, check_request(model, std::move(request.prompt), std::move(request.options)));
   if (request.conversation) job->conversation = request.conversation->kept_;
-  if (job->constraint && request.notice) {
-    for (const std::string& warning : job->constraint->grammar.warnings()) request.notice("Warning: " + warning);
+  std::vector<std::string>& notices = job->results.reply().notices;
+  if (job->constraint) {
+    for (const std::string& warning : job->constraint->grammar.warnings()) notices.push_back("Warning: " + warning);
   }
+  if (request.notice) std::ranges::for_each(notices, request.notice);
   job->progress = std::move(request.progress);
   return {engine_, std::move(job)};
 }

@@ -80,7 +80,6 @@ void check_option_values(const GenerationOptions& options) {
 }
 
 void check_options(const GenerationOptions& options, DecoderKind decoder) {
-  check_option_values(options);
   for (const OptionRow& row : option_table()) {
     if (!row.decoders.empty() && std::ranges::count(row.decoders, decoder) == 0 && !is_neutral(options, row)) {
       fail(ErrorKind::invalid_argument, "{} does not apply to the {} decoder; leave it out", row.name,

@@ -35,7 +35,7 @@ struct OptionRow {
 
 const std::vector<OptionRow>& option_table();
 
-/// Refuses a value out of range, and an option that `decoder` has no use for.
+/// Refuses an option that `decoder` has no use for.
 void check_options(const GenerationOptions& options, DecoderKind decoder);
 
 }  // namespace impasto

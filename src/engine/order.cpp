@@ -128,6 +128,23 @@ void prepare_for_constraint(Task& task, const Tokenizer& tokenizer) {
   }
 }
 
+void add_template(Order& order, const LoadedModel& model) {
+  const Tokenizer& tokenizer = model.text->tokenizer();
+  Task& task = order.task;
+  const int for_stop = order.stop_tokens.empty() ? 0 : 1;
+  task.reply_template = encode_reply_template(task.options.reply_template, tokenizer, order.max_tokens - for_stop);
+  for (const Token token : task.reply_template) {
+    if (token >= 0) require_in_vocabulary(token, "the template", model.info);
+  }
+  if (for_stop == 1) task.reply_template.push_back(model.end_of_turn);
+  order.max_tokens = static_cast<int>(task.reply_template.size());
+
+  for (Token token = 0; token < model.info.vocabulary; ++token) {
+    if (tokenizer.is_special(token) || tokenizer.bytes(token).empty()) task.not_in_holes.push_back(token);
+    if (!tokenizer.bytes(token).starts_with(' ')) task.not_in_spaced_holes.push_back(token);
+  }
+}
+
 void add_text(Order& order, const LoadedModel& model) {
   const Tokenizer& tokenizer = model.text->tokenizer();
   Task& task = order.task;
@@ -142,21 +159,12 @@ void add_text(Order& order, const LoadedModel& model) {
       for (const Token token : *marker) require_in_vocabulary(token, "thinking_end_token", model.info);
     }
   }
-  if (!task.options.reply_template.empty()) {
-    const int for_stop = order.stop_tokens.empty() ? 0 : 1;
-    task.reply_template = encode_reply_template(task.options.reply_template, tokenizer, order.max_tokens - for_stop);
-    for (const Token token : task.reply_template) {
-      if (token != kHole) require_in_vocabulary(token, "the template", model.info);
-    }
-    if (for_stop == 1) task.reply_template.push_back(model.end_of_turn);
-    order.max_tokens = static_cast<int>(task.reply_template.size());
-  }
+  if (!task.options.reply_template.empty()) add_template(order, model);
 }
 
 }  // namespace
 
 DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options) {
-  check_option_values(options);
   std::vector<std::string_view> names;
   for (const DecoderKind decoder : model.decoders) {
     const bool is_named = options.decoder == name_of(decoder);
@@ -176,6 +184,7 @@ DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& opti
 }
 
 Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options) {
+  check_option_values(options);
   Order order{.decoder = choose_decoder(model.info, options), .stop_tokens = model.stop_tokens};
   check_options(options, order.decoder);
   check_tokens(model.info, prompt, options);

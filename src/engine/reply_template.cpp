@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <limits>
 #include <optional>
 
 #include "core/error.hpp"
@@ -51,12 +52,15 @@ std::vector<Token> encode_reply_template(std::string_view text, const Tokenizer&
   };
   std::vector<Token> tokens;
   while (const std::optional<Hole> hole = find_hole(text)) {
-    append_exactly(tokens, text.substr(0, hole->begin), tokenizer);
+    // A word's token includes the space before it, and a model does not know how to go on from a lone space.
+    const bool is_spaced = hole->begin > 0 && text[hole->begin - 1] == ' ';
+    append_exactly(tokens, text.substr(0, hole->begin - (is_spaced ? 1 : 0)), tokenizer);
     int size = std::numeric_limits<int>::max();
     std::from_chars(hole->size.data(), hole->size.data() + hole->size.size(), size);
     if (size == 0) fail(ErrorKind::invalid_argument, "the template has a hole of 0 tokens; give it at least 1");
     if (size > most_tokens - std::ssize(tokens)) refuse_length();
-    tokens.insert(tokens.end(), size, kHole);
+    tokens.push_back(is_spaced ? kSpacedHole : kHole);
+    tokens.insert(tokens.end(), size - 1, kHole);
     text.remove_prefix(hole->end);
   }
   if (tokens.empty()) {

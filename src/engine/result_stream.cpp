@@ -1,6 +1,7 @@
 #include "engine/result_stream.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "engine/draft.hpp"
@@ -34,7 +35,8 @@ ResultStream::ResultStream(const LoadedModel& model, const Order& order)
   for (const Token token : model.text->tokenizer().encode("x", false)) detokenizer_->push(token);
 }
 
-void ResultStream::end_prompt(int cached_tokens) {
+void ResultStream::end_prompt(int cached_tokens, bool took_a_pass) {
+  prompt_took_a_pass_ = took_a_pass;
   prompt_seconds_ = clock_.seconds();
   cached_tokens_ = cached_tokens;
   peak_memory_ = static_cast<double>(model_->backend->memory().peak) / 1e9;
@@ -55,8 +57,17 @@ bool ResultStream::on_token(Token token, bool is_stop, std::span<const float> lo
   GenerationResult& event = add_event();
   event.token_ids = {token};
   event.logprobs = log_softmax(logits);
-  if (detokenizer_) event.text = stop_strings_.push(detokenizer_->push(token));
+  if (detokenizer_) event.text = stop_strings_.push(spell(token));
   return stop_strings_.has_stopped();
+}
+
+std::string ResultStream::spell(Token token) {
+  // Without these, Gemma 4's thoughts and tool calls could not be told from its answer.
+  constexpr std::array<std::string_view, 5> kStructure = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
+                                                          "<|\"|>"};
+  const std::string_view spelling = model_->text->tokenizer().bytes(token);
+  if (std::ranges::count(kStructure, spelling) > 0) return detokenizer_->finish().append(spelling);
+  return detokenizer_->push(token);
 }
 
 void ResultStream::on_draft(std::span<const DraftPosition> positions, int step, int total_steps) {
@@ -95,7 +106,7 @@ GenerationResult& ResultStream::add_event() {
   event.cached_tokens = cached_tokens_;
   event.generation_tokens = reply_.size();
   event.total_tokens = event.prompt_tokens + event.generation_tokens;
-  event.prompt_tps = ratio(event.prompt_tokens, prompt_seconds_);
+  event.prompt_tps = prompt_took_a_pass_ ? ratio(event.prompt_tokens, prompt_seconds_) : 0;
   event.generation_tps = first_step_seconds_ ? ratio(reply_.size() - tokens_with_prompt_, seconds) : 0;
   event.peak_memory = peak_memory_;
   const DecodeCounts& counts = reply_.counts;

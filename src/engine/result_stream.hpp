@@ -20,7 +20,7 @@ class ResultStream : public ReplyListener {
   Reply& reply() { return reply_; }
 
   /// Each is called just before the decoder absorbs a step: the first for the prompt, the second for the rest.
-  void end_prompt(int cached_tokens);
+  void end_prompt(int cached_tokens, bool took_a_pass);
   void end_step();
   /// Adds the last event, once the reply has finished.
   void close();
@@ -32,6 +32,7 @@ class ResultStream : public ReplyListener {
   void on_block_end() override;
 
  private:
+  std::string spell(Token token);
   GenerationResult& add_event();
   RollingStatistics rolling_statistics(double seconds) const;
 
@@ -46,6 +47,7 @@ class ResultStream : public ReplyListener {
 
   Stopwatch clock_;
   double prompt_seconds_ = 0;
+  bool prompt_took_a_pass_ = false;  // a fully bidirectional model reads it anew in every step
   std::optional<double> first_step_seconds_;
   int tokens_with_prompt_ = 0;  // those that the prompt's own pass gave, in no time of their own
   int cached_tokens_ = 0;

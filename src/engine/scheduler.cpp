@@ -128,7 +128,9 @@ void Scheduler::take_pieces(Lane& lane, int& room) {
     if (lane.next_row == 0) begin_span(lane, span);
 
     const int first = lane.next_row;
-    const int end = chunk_end(span, first, std::min(room, own_room));
+    int end = chunk_end(span, first, std::min(room, own_room));
+    // Only the last pass's logits are there to draw from again.
+    if (lane.may_redraw && !span.queries.empty() && end > span.queries.front().row) end = span.size();
     if (end > first) {
       lane.cache->reserve(span.start + end);
       if (span.keep) lane.cache->keep(span.tokens.subspan(first, end - first), span.blocks);
@@ -168,7 +170,7 @@ void Scheduler::build_batch() {
   batch_.keep_logits = false;
   program.draws.clear();
   program.adjustments.clear();
-  last_adjustments_ = {};
+  shared_adjustments_.clear();
 
   // With canvases first, their rows stay where they are however many tokens a step commits.
   for (const bool canvases : {true, false}) {
@@ -224,16 +226,19 @@ void Scheduler::add_rows(Piece& piece) {
 void Scheduler::add_draw(const Sampling& sampling, int position) {
   Program& program = pass_.program();
   const std::span<const Adjustment> adjustments = sampling.adjustments;
-  if (adjustments.data() != last_adjustments_.data() || adjustments.size() != last_adjustments_.size()) {
+  auto shared = std::ranges::find_if(shared_adjustments_, [&](const SharedAdjustments& known) {
+    return known.list.data() == adjustments.data() && known.list.size() == adjustments.size();
+  });
+  if (shared == shared_adjustments_.end()) {
+    shared = shared_adjustments_.insert(shared, {adjustments, static_cast<int>(program.adjustments.size())});
     program.adjustments.insert(program.adjustments.end(), adjustments.begin(), adjustments.end());
-    last_adjustments_ = adjustments;
   }
   program.draws.push_back({
       .temperature = sampling.temperature,
       .draw_temperature = sampling.draw_temperature,
       .filters = sampling.filters,
       .key = {sampling.seed, static_cast<uint32_t>(position), sampling.step},
-      .first_adjustment = static_cast<int>(program.adjustments.size() - adjustments.size()),
+      .first_adjustment = shared->first,
       .adjustment_count = static_cast<int>(adjustments.size()),
       .top_count = sampling.top_count,
   });

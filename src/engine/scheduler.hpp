@@ -66,6 +66,12 @@ class Scheduler {
     int draws = 0;
   };
 
+  /// The rows of a canvas name the same few lists, each of which goes to the device once.
+  struct SharedAdjustments {
+    std::span<const Adjustment> list;
+    int first;
+  };
+
   void take_pieces(Lane& lane, int& room);
   void begin_span(Lane& lane, const Span& span);
   void build_batch();
@@ -81,7 +87,7 @@ class Scheduler {
   Batch batch_;
   Pass pass_;
   std::vector<RowSummary> summaries_;
-  std::span<const Adjustment> last_adjustments_;
+  std::vector<SharedAdjustments> shared_adjustments_;
   Program redraw_program_;
   Buffer redraw_memory_;
 };

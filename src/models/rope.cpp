@@ -68,6 +68,12 @@ Config rope_parameters(const Config& config) {
   return config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
 }
 
+int stretched_context(const Config& parameters, int context) {
+  if (parameters.text("rope_type", parameters.text("type", "")) != "yarn") return context;
+  const float reach = parameters.positive("factor", 1) * parameters.positive("original_max_position_embeddings", 0);
+  return std::max(context, static_cast<int>(std::min<float>(reach, Config::kMostSize)));
+}
+
 Rope load_rope(WeightStore& store, const Config& parameters, int head_size, float theta, int context,
                float rotated_share) {
   theta = parameters.positive("rope_theta", theta);

@@ -12,6 +12,9 @@ class WeightStore;
 Rope load_rope(WeightStore& store, const Config& parameters, int head_size, float theta, int context,
                float rotated_share = 1);
 
+/// The context that YaRN reaches. Those who add it to a config often leave `context` as it was.
+int stretched_context(const Config& parameters, int context);
+
 /// Whichever of `rope_parameters` and `rope_scaling` the config has.
 Config rope_parameters(const Config& config);
 

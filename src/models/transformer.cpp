@@ -1,5 +1,7 @@
 #include "models/transformer.hpp"
 
+#include "models/rope.hpp"
+
 namespace impasto {
 
 int read_layer_count(const Config& config, std::string_view key, std::optional<int> fallback) {
@@ -18,6 +20,7 @@ TransformerSizes TransformerSizes::read(const Config& config, const TransformerS
       .context = config.size("max_position_embeddings", if_set(fallback.context)),
       .epsilon = config.positive("rms_norm_eps", fallback.epsilon > 0 ? fallback.epsilon : 1e-6F),
   };
+  sizes.context = stretched_context(rope_parameters(config), sizes.context);
   sizes.heads = Heads::read(config, sizes.hidden, fallback.heads);
   return sizes;
 }

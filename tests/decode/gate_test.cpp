@@ -58,9 +58,9 @@ TEST_P(EveryDecoder, TheStopTokenIsLegalExactlyAtTheEnd) {
 TEST_P(EveryDecoder, AShortBudgetClosesTheDocument) {
   model.constrain(Grammar::json_schema(R"({"type": "array"})"));
   model.task.options.max_tokens = 9;
-  EXPECT_EQ(write(R"([["abcdefgh"]])"), R"([["abc"]])");
+  EXPECT_EQ(write(R"([["abcdefgh"]])"), R"([["abcd"]])");
   EXPECT_EQ(model.reply->finish_reason(), FinishReason::length);
-  EXPECT_LE(model.reply->size(), 9);
+  EXPECT_EQ(model.reply->size(), 9);
 }
 
 TEST_P(EveryDecoder, ABudgetThatFitsNoDocumentIsRefused) {

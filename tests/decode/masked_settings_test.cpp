@@ -23,7 +23,7 @@ class MaskedSettingsTest : public MaskedFixture {
 
 TEST_F(MaskedSettingsTest, TheLoopIsTheRequestsOrElseTheLastInThePath) {
   const auto loop_at = [&](const char* path) {
-    model.facts.path = path;
+    model.facts.name = path;
     return settings().loop;
   };
   EXPECT_EQ(loop_at("/models/mine"), MaskedLoop::bd3lm);

@@ -219,7 +219,7 @@ TEST_F(Llada2, EditsOnlyWhenAskedOrNamedTwoPointOne) {
   EXPECT_EQ(run(changes_its_mind(2, 1)), Tokens(5, 20));
 
   options.editing_threshold.reset();
-  model.facts.path = "/models/LLaDA2.1-mini";
+  model.facts.name = "/models/LLaDA2.1-mini";
   EXPECT_EQ(run(changes_its_mind(2, 1)), (Tokens{20, 20, 21, 20, 20}));
   EXPECT_EQ(model.reply->counts.steps, 3);
   for (const SeenSpan& span : model.queried_spans()) EXPECT_EQ(span.queries.front().row, 3);  // never the prompt

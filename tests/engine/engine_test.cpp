@@ -126,6 +126,19 @@ TEST_P(Shortcuts, AConversationGivesColdRepliesFromAWarmCache) {
   EXPECT_EQ(cached_tokens(), 0) << "the window's pages are gone";
 }
 
+TEST_P(Shortcuts, AConversationCanDropALongReply) {
+  Request turn = request(9, 200);
+  turn.conversation.emplace();
+  turn.options.max_tokens = 400;
+  model().generate(turn);
+  turn.prompt.insert(turn.prompt.end() - 2, 7);
+  turn.options.max_tokens = 8;
+  const GenerationResult warm = model().generate(turn);
+  EXPECT_EQ(warm.cached_tokens, 198);
+  turn.conversation.reset();
+  EXPECT_EQ(warm.token_ids, model().generate(turn).token_ids);
+}
+
 TEST_P(Shortcuts, AConversationServesOneReplyAtATime) {
   Request turn = request(3, 10);
   turn.conversation.emplace();

@@ -90,6 +90,7 @@ def test_a_truncated_or_missing_file(impasto, copy, name):
         ({"logit_bias": {"cat": 1}}, "logit_bias must be"),
         ({"thinking_budget": 5}, "needs enable_thinking"),
         ({"stop": ""}, "stop"),
+        ({"logprobs": True}, "--json"),
         ({"gen_kwargs": {"top_q": 1}}, "no option 'top_q'"),
         ({"gen_kwargs": "[" * 500}, "nests deeper"),
         ({"threshold": 0.5}, "threshold does not apply to the autoregressive decoder"),
@@ -110,6 +111,8 @@ def test_an_option_at_fault(impasto, tiny_llama, options, phrase):
 def test_a_prompt_file_at_fault(impasto, tiny_llama, tmp_path):
     words = ["generate", *flags(model=tiny_llama, prompt_file=tmp_path / "prompt.txt")]
     assert "prompt.txt" in impasto.refusal(*words)
+    (tmp_path / "prompt.txt").write_text("\n")
+    assert "prompt.txt' is empty" in impasto.refusal(*words)
     (tmp_path / "prompt.txt").write_text("Hello", encoding="utf-16")
     assert "prompt.txt' is not valid UTF-8" in impasto.refusal(*words)
 
@@ -136,3 +139,20 @@ def test_too_little_memory(impasto, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(shape))
     line = impasto.refusal("bench", *flags(model=tmp_path, device="cpu", threads=2), preexec_fn=limit)
     assert "embed_tokens" in line and "2.1 GB" in line
+
+
+def test_yarn_stretches_the_context(impasto, copy):
+    edit_json(copy / "config.json", max_position_embeddings=24)
+    assert "context holds 24" in refusal(impasto, copy, prompt="x" * 200)
+    edit_json(copy / "config.json", rope_scaling={"type": "yarn", "factor": 4, "original_max_position_embeddings": 24})
+    assert "context holds 96" in refusal(impasto, copy, prompt="x" * 200)
+
+
+@pytest.mark.parametrize(("word", "phrase"), [("-qa", "--quantize"), ("-max-tokens", "max-tokens"), ("--Seed", "--Seed")])
+def test_a_mistyped_flag_does_not_join_the_prompt(impasto, tiny_llama, word, phrase):
+    assert phrase in impasto.refusal("generate", "--model", tiny_llama, "--prompt", "Hi", word, "10")
+
+
+def test_an_absent_feature_may_be_named_with_its_default(impasto, tiny_llama):
+    assert impasto.generate(tiny_llama, "Hi", max_tokens=1, kv_group_size=64, fps=2.0)["generation_tokens"] == 1
+    assert "--kv-group-size" in refusal(impasto, tiny_llama, kv_group_size=32)

@@ -44,6 +44,13 @@ def test_random_weights_write_valid_json(on_device, tiny_llama, sampling, max_to
     assert max_tokens > 26 or result["finish_reason"] == "length"
 
 
+def test_chunks_that_end_inside_forced_text_change_nothing(on_device, tiny_llama):
+    def reply(**options):
+        return on_device.generate(tiny_llama, "Hi", regex="Once upon [a-z] time, [A-Z]{9}", dtype="float32", **options)["text"]
+
+    assert reply() == reply(prefill_step_size=1) == reply(prefill_step_size=26)
+
+
 def test_logprobs_cover_only_legal_tokens(impasto, tiny_llama):
     result = impasto.generate(tiny_llama, "Hi", regex="[abc]", max_tokens=1, logprobs=True)
     legal = [value for value in result["logprobs"] if value is not None]

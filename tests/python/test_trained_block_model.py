@@ -29,8 +29,9 @@ def test_tells_a_story(on_device, model):
     assert result["finish_reason"] == "stop"
 
 
-def test_fills_the_holes_of_a_template(on_device, model):
-    template = "The ship is the{{2}}. It takes 19{{1}}. It sinks."
+@pytest.mark.parametrize("space", ["", " "])
+def test_fills_the_holes_of_a_template(on_device, model, space):
+    template = "The ship is the_{{2}}. It takes 19_{{ 1 }}. It sinks.".replace("_", space)
     result = on_device.generate(model, f"Repeat this: {COPIED}", seed=0, template=template)
     assert (result["text"], result["finish_reason"]) == ("The ship is the Nala. It takes 19 hours. It sinks.", "stop")
 
@@ -41,3 +42,21 @@ def test_drafts_and_chunks_change_nothing(impasto, model):
         return impasto.generate(model, prompt, seed=3, temperature=1, dtype="float32", **options)["token_ids"]
 
     assert story() == story(diffusion_show_unmasking=True, prefill_step_size=5)
+
+
+def test_a_hole_holds_only_text_and_keeps_its_space(impasto, model):
+    text = impasto.generate(model, "Count from 3 to 4.", seed=0, template="3, 4. {{6}}{{{2}}}")["text"]
+    assert text.startswith("3, 4. ") and text.endswith("}") and "{" in text and "<" not in text
+
+
+@pytest.mark.parametrize(
+    ("template", "phrase"),
+    [("no hole", "has no hole"), ("{{0}}", "0 tokens"), ("{{99999999999}}", "longer than"), ("a{{2048}}", "max_tokens")],
+)
+def test_a_template_at_fault(impasto, model, template, phrase):
+    assert phrase in impasto.refusal("generate", "--model", model, "--prompt", "Hi", "--template", template)
+
+
+def test_thought_markers_are_not_skipped(impasto, model):
+    text = impasto.generate(model, "Count from 3 to 6.", seed=0, enable_thinking=True, skip_special_tokens=True)["text"]
+    assert text.startswith("<|channel>thought") and text.endswith("<channel|>3, 4, 5, 6.")
