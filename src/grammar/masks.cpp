@@ -38,7 +38,7 @@ size_t Masks::compute(State state, std::span<uint32_t> words) {
     return walk_slice(slices.back());
   }
 
-  std::fill(words.begin(), words.end(), 0U);
+  std::ranges::fill(words, 0U);
   size_t nodes = walk_slice(slices.back());
   for (const Vocabulary::Slice& slice : slices.first(slices.size() - 1)) {
     const Terms::Run run = automaton_.free_run(state, slice.alphabet, slice.longest);

@@ -6,8 +6,8 @@
 
 #include <gtest/gtest.h>
 
+#include "core/bitmask.hpp"
 #include "core/file.hpp"
-#include "grammar/bitmask.hpp"
 #include "grammar/exercise.hpp"
 #include "support/errors.hpp"
 

@@ -85,8 +85,7 @@ void Automaton::append_threads(State state, std::vector<Thread>& threads) {
 }
 
 void Automaton::merge_equal_tops(std::vector<Thread>& threads) {
-  std::ranges::sort(threads);
-  threads.erase(std::unique(threads.begin(), threads.end()), threads.end());
+  make_set(threads);
   size_t kept = 0;
   for (size_t i = 0; i < threads.size(); ++i) {
     Thread merged = threads[i];
@@ -101,8 +100,7 @@ void Automaton::merge_equal_tops(std::vector<Thread>& threads) {
 }
 
 State Automaton::unite(std::vector<State> states) {
-  std::ranges::sort(states);
-  states.erase(std::unique(states.begin(), states.end()), states.end());
+  make_set(states);
   if (states.size() == 1) return states.front();
   syntax_->budget.spend(4 * states.size());
   const int32_t id = union_keys_.intern(states);

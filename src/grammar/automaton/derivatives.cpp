@@ -110,8 +110,7 @@ std::vector<Edge> Terms::combine(Kind kind, const std::vector<std::span<const Ed
     budget_.spend(2 * list.size());
     for (const Edge& edge : list) cuts.insert(cuts.end(), {edge.first, edge.last + 1});
   }
-  std::ranges::sort(cuts);
-  cuts.erase(std::unique(cuts.begin(), cuts.end()), cuts.end());
+  make_set(cuts);
 
   std::vector<std::pair<size_t, Term>> pieces;  // the index of an interval between cuts, and where it leads
   for (const auto list : lists) {

@@ -1,11 +1,20 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 namespace impasto::grammar {
+
+/// Sorts and drops repeats, so that equal sets are equal lists.
+template <typename Item>
+void make_set(std::vector<Item>& items) {
+  std::ranges::sort(items);
+  // NOLINTNEXTLINE(modernize-use-ranges): Clang 14 cannot compile libstdc++'s subrange.
+  items.erase(std::unique(items.begin(), items.end()), items.end());
+}
 
 /// Numbers each distinct list of integers, from 0 up.
 class Interner {

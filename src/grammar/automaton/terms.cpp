@@ -135,8 +135,7 @@ bool Terms::flatten(Kind kind, std::vector<Term>& terms, Term neutral, Term abso
     terms.insert(terms.end(), nested.begin(), nested.end());
   }
   std::erase(terms, neutral);
-  std::ranges::sort(terms);
-  terms.erase(std::unique(terms.begin(), terms.end()), terms.end());
+  make_set(terms);
   return std::ranges::none_of(terms, [&](Term term) {
     return kind_of(term) == Kind::negation && std::ranges::binary_search(terms, keys_[term][1]);
   });

@@ -34,18 +34,11 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 14> kPosixCl
 }  // namespace
 
 CharSet ClassReader::read() {
-  CharSet set;
-  if (cursor_.take(".")) {
-    set = dot();
-  } else if (cursor_.sees("[")) {
-    set = bracketed(0);
-  } else if (auto named = named_class()) {
-    set = *std::move(named);
-  } else {
-    const char32_t c = literal();
-    set = folded({{c, c}});
-  }
-  return set;
+  if (cursor_.take(".")) return dot();
+  if (cursor_.sees("[")) return bracketed(0);
+  if (auto named = named_class()) return *std::move(named);
+  const char32_t c = literal();
+  return folded({{c, c}});
 }
 
 void ClassReader::skip_layout() {
@@ -102,7 +95,7 @@ CharSet ClassReader::property(bool negated) {
   const size_t start = cursor_.offset();
   std::string_view name = cursor_.rest().substr(0, 1);
   if (cursor_.take("{")) {
-    negated ^= cursor_.take("^");
+    if (cursor_.take("^")) negated = !negated;
     name = cursor_.take_until("}");
   }
   cursor_.take_char();
@@ -177,34 +170,30 @@ CharSet ClassReader::bracketed(int depth) {
 
 // Stops at the closing bracket, or at one of Rust's set operators.
 CharSet ClassReader::members(size_t opening, int depth, bool first) {
-  const bool rust = dialect_ == Dialect::rust;
   std::vector<CharRange> ranges;
-  const auto add = [&](const CharSet& set) { ranges.insert(ranges.end(), set.ranges().begin(), set.ranges().end()); };
   for (;; first = false) {
     skip_layout();
     if (cursor_.at_end()) cursor_.refuse_at(opening, "this [ is never closed");
     const bool at_operator = cursor_.sees("&&") || cursor_.sees("--") || cursor_.sees("~~");
-    if (rust ? !first && (at_operator || cursor_.sees("]")) : cursor_.sees("]")) break;
-    if (const auto posix = posix_class()) {
-      add(*posix);
-    } else if (rust && cursor_.sees("[")) {
-      add(bracketed(depth + 1));
-    } else if (const auto named = named_class()) {
-      add(*named);
-    } else {
-      const size_t start = cursor_.offset();
-      const char32_t low = literal();
-      ranges.push_back({low, low});
-      if (cursor_.sees("-]") || (rust && cursor_.sees("--")) || !cursor_.take("-")) continue;
-      if (const auto after_hyphen = named_class()) {
-        add(*after_hyphen | CharSet{{'-', '-'}});
-        continue;
-      }
-      ranges.back().last = literal();
-      if (ranges.back().last < low) cursor_.refuse_at(start, "this range runs backwards");
-    }
+    if (dialect_ == Dialect::rust ? !first && (at_operator || cursor_.sees("]")) : cursor_.sees("]")) break;
+    const CharSet set = member(depth);
+    ranges.insert(ranges.end(), set.ranges().begin(), set.ranges().end());
   }
   return folded(CharSet(std::move(ranges)));
+}
+
+CharSet ClassReader::member(int depth) {
+  const bool rust = dialect_ == Dialect::rust;
+  if (auto posix = posix_class()) return *std::move(posix);
+  if (rust && cursor_.sees("[")) return bracketed(depth + 1);
+  if (auto named = named_class()) return *std::move(named);
+  const size_t start = cursor_.offset();
+  const char32_t low = literal();
+  if (cursor_.sees("-]") || (rust && cursor_.sees("--")) || !cursor_.take("-")) return {{low, low}};
+  if (const auto after_hyphen = named_class()) return *after_hyphen | CharSet{{low, low}, {'-', '-'}};
+  const char32_t high = literal();
+  if (high < low) cursor_.refuse_at(start, "this range runs backwards");
+  return {{low, high}};
 }
 
 std::optional<CharSet> ClassReader::posix_class() {

@@ -40,6 +40,7 @@ class ClassReader {
   char32_t numeric_escape(size_t digits);
   CharSet bracketed(int depth);
   CharSet members(size_t opening, int depth, bool first);
+  CharSet member(int depth);
   std::optional<CharSet> posix_class();
 
   Cursor& cursor_;

@@ -124,7 +124,7 @@ class Parser {
     if (cursor_.take("\\b")) return boundary(Kind::boundary, start);
     if (cursor_.take("\\B")) return boundary(Kind::no_boundary, start);
     if (dialect_ == Dialect::rust && (cursor_.sees("\\<") || cursor_.sees("\\>"))) {
-      cursor_.refuse("\\< and \\> are not supported; use \\b");
+      cursor_.refuse(R"(\< and \> are not supported; use \b)");
     }
     return {.term = terms_.chars(classes_.read())};
   }

@@ -108,7 +108,8 @@ Numbers Reader::numbers(const Node& node) {
     };
     // In draft 4 the exclusive keywords are flags on the others.
     const Node* exclusive = node.find(lower ? "exclusiveMinimum" : "exclusiveMaximum");
-    if (const Node* bound = node.find(lower ? "minimum" : "maximum")) limit(*bound, exclusive && exclusive->is_true());
+    if (const Node* bound = node.find(lower ? "minimum" : "maximum"))
+      limit(*bound, exclusive != nullptr && exclusive->is_true());
     if (exclusive && exclusive->type != Type::boolean) limit(*exclusive, true);
   }
   if (const Node* divisor = node.find("multipleOf")) result = numerals.both(result, numerals.multiples_of(*divisor));

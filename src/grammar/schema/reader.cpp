@@ -36,7 +36,7 @@ size_t count_of_prefix_items(const Node& node) {
 
 bool evaluates_all_items(const Node& node) {
   const Node* items = node.find("items");
-  return items && (items->type != Type::array || node.find("additionalItems"));
+  return items != nullptr && (items->type != Type::array || node.find("additionalItems") != nullptr);
 }
 
 }  // namespace

@@ -59,8 +59,7 @@ Schema Schemas::join(Kind kind, std::vector<Schema> operands, Schema neutral, Sc
     operands.insert(operands.end(), nested.begin(), nested.end());
   }
   std::erase(operands, neutral);
-  std::ranges::sort(operands);
-  operands.erase(std::unique(operands.begin(), operands.end()), operands.end());
+  make_set(operands);
   for (const Schema operand : operands) {
     if (kind_of(operand) == Kind::negation && std::ranges::binary_search(operands, keys_[operand][1])) return absorbing;
   }
