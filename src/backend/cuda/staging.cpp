@@ -58,8 +58,8 @@ void Staging::prepare(const Program& program) {
   device_.reserve(arrays_.size());
   summaries_.reserve(program.draws.size() * sizeof(RowSummary));
   std::byte* pinned = pinned_.reserve(arrays_.size() + program.input_bytes.size());
-  std::copy(arrays_.begin(), arrays_.end(), pinned);
-  std::copy(program.input_bytes.begin(), program.input_bytes.end(), pinned + arrays_.size());
+  std::ranges::copy(arrays_, pinned);
+  std::ranges::copy(program.input_bytes, pinned + arrays_.size());
 }
 
 void Staging::send(std::span<const Input> inputs) {

@@ -118,15 +118,15 @@ __device__ uint4 pack(const Floats<kPack>& x) {
   return {pack_pair<T>(x[0], x[1]), pack_pair<T>(x[2], x[3]), pack_pair<T>(x[4], x[5]), pack_pair<T>(x[6], x[7])};
 }
 
+__device__ inline Floats<kPack> join(float4 a, float4 b) { return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}}; }
+
 template <int kCount, typename T>
 __device__ Floats<kCount> load(const T* source) {
   static_assert(kCount == 1 || kCount == kPack);
   if constexpr (kCount == 1) {
     return {{static_cast<float>(*source)}};
   } else if constexpr (std::is_same_v<T, float>) {
-    const float4 a = reinterpret_cast<const float4*>(source)[0];
-    const float4 b = reinterpret_cast<const float4*>(source)[1];
-    return {{a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w}};
+    return join(reinterpret_cast<const float4*>(source)[0], reinterpret_cast<const float4*>(source)[1]);
   } else {
     return unpack<T>(*reinterpret_cast<const uint4*>(source));
   }
