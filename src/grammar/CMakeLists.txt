@@ -5,4 +5,4 @@ impasto_module(grammar PUBLIC impasto_core PRIVATE PkgConfig::UTF8PROC PkgConfig
   FOLDERS automaton gbnf regex schema)
 target_compile_definitions(impasto_grammar PRIVATE PCRE2_CODE_UNIT_WIDTH=8)
 # At -O2, GCC leaves the loops over mask words scalar.
-set_source_files_properties(bitmask.cpp masks.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
+set_source_files_properties(masks.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)
