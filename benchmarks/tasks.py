@@ -2,7 +2,8 @@
 """Scores a model on extraction tasks. Flags that are not listed here are passed on to `impasto generate`.
 
 Each line of the tasks file is a JSON object with `prompt`, `answer` (an object), `schema` and `style`. A reply is valid
-if it is JSON as it stands. Its fields are read from between its outermost braces.
+if it is JSON as it stands and, under a constraint, meets the schema by the jsonschema package. Its fields are read
+from between its outermost braces.
 """
 
 import argparse
@@ -13,6 +14,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import jsonschema
 
 JsonObject = dict[str, Any]
 
@@ -33,11 +36,12 @@ class Score:
     steps: int = 0
     tokens: int = 0
 
-    def add(self, answer: JsonObject, result: JsonObject) -> None:
-        text = result["text"]
+    def add(self, task: JsonObject, result: JsonObject) -> None:
+        text, answer = result["text"], task["answer"]
+        schema = task["schema"] if "repairs" in result else {}
         found = parse(text[text.find("{") : text.rfind("}") + 1])
         self.tasks += 1
-        self.valid += parse(text) is not None
+        self.valid += parse(text) is not None and jsonschema.Draft202012Validator(schema).is_valid(parse(text))
         self.fields += len(answer)
         if isinstance(found, dict):
             self.right += sum(key in found and found[key] == value for key, value in answer.items())
@@ -80,8 +84,8 @@ def main() -> None:
     for seed, task in enumerate(map(json.loads, lines), arguments.seed):
         schema = ["--json-schema", json.dumps(task["schema"])] if arguments.constrained else []
         result = generate([*command, *schema, "--seed", str(seed)], task["prompt"])
-        styles[task["style"]].add(task["answer"], result)
-        total.add(task["answer"], result)
+        styles[task["style"]].add(task, result)
+        total.add(task, result)
     for name, score in [*sorted(styles.items()), ("all", total)]:
         print(f"{name:8} {score}")
 

@@ -37,7 +37,7 @@ void fill_next_token_bitmask(const Guide& guide, const ArrayView& mask);
 
 /// Sets the logits of forbidden tokens to -infinity, in place. Tokens past the end of the mask are forbidden.
 /// An array of one dimension counts as one row. Both arrays must be on the host or both on the current GPU; there the
-/// work is queued on `cuda_stream`, a cudaStream_t.
+/// work is queued on `cuda_stream`, a cudaStream_t, and with none it is done on return.
 void apply_token_bitmask(const ArrayView& logits, const ArrayView& mask, void* cuda_stream = nullptr);
 
 }  // namespace impasto

@@ -10,7 +10,8 @@
 //
 // Tensors are in the back end's memory and may be slices of wider ones. One marked f32 or i32 has that type; any other
 // is f32 or the back end's activation type, at the caller's choice. Sums and nonlinearities are computed in float32.
-// Outputs do not overlap inputs, except where it says so.
+// Outputs do not overlap inputs, except where it says so. No operation writes positions or rotary frequencies, so a
+// kernel may read those before the one ahead of it has finished.
 
 namespace impasto {
 

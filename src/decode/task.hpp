@@ -30,6 +30,7 @@ struct ThinkingMarkers {
   std::vector<Token> start;
   std::vector<Token> end;
   std::vector<Token> line_break;
+  std::vector<Token> turn_ends;  ///< Any one of them: a marker before it is in an earlier turn, such as the user's.
 };
 
 /// Stands for a position of a reply template that the model fills.

@@ -14,6 +14,7 @@ bool ends_with(std::span<const Token> tokens, std::span<const Token> marker) {
 bool leaves_reasoning_open(std::span<const Token> prompt, const ThinkingMarkers& markers) {
   for (; !prompt.empty() && !ends_with(prompt, markers.end); prompt = prompt.first(prompt.size() - 1)) {
     if (ends_with(prompt, markers.start)) return true;
+    if (std::ranges::count(markers.turn_ends, prompt.back()) > 0) break;
   }
   return false;
 }

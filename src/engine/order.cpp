@@ -99,17 +99,19 @@ void add_stops(Order& order, const Tokenizer& tokenizer) {
   }
 }
 
-ThinkingMarkers find_thinking_markers(const GenerationOptions& options, const Tokenizer& tokenizer) {
+ThinkingMarkers find_thinking_markers(const GenerationOptions& options, const LoadedModel& model) {
+  const Tokenizer& tokenizer = model.text->tokenizer();
   const bool is_gemma4 = !tokenizer.find("<think>") && tokenizer.find("<|channel>");
   const auto marker = [&](const std::string& given, const char* usual, const char* gemma4) {
     if (!given.empty()) return encode_marker(given, tokenizer);
     return encode_marker(is_gemma4 ? gemma4 : usual, tokenizer);
   };
   return {marker(options.thinking_start_token, "<think>", "<|channel>"),
-          marker(options.thinking_end_token, "</think>", "<channel|>"), encode_marker("\n", tokenizer)};
+          marker(options.thinking_end_token, "</think>", "<channel|>"), encode_marker("\n", tokenizer),
+          model.stop_tokens};
 }
 
-void prepare_for_constraint(Task& task, const Tokenizer& tokenizer) {
+void prepare_for_constraint(Task& task, const LoadedModel& model) {
   const GenerationOptions& options = task.options;
   for (const auto& [name, is_given] : {std::pair("stop", !options.stop.empty()),
                                        {"eos_tokens", !options.eos_tokens.empty()},
@@ -118,13 +120,13 @@ void prepare_for_constraint(Task& task, const Tokenizer& tokenizer) {
       fail(ErrorKind::invalid_argument, "{} could break the document that the constraint asks for; leave it out", name);
   }
   if (!options.enable_thinking) return;
-  task.thinking = find_thinking_markers(options, tokenizer);
+  task.thinking = find_thinking_markers(options, model);
   for (const auto* marker : {&task.thinking.start, &task.thinking.end}) {
     if (marker->size() == 1 && marker->front() < task.model->vocabulary) continue;
     fail(ErrorKind::invalid_argument,
          "with a constraint, a thinking marker must be one token, and {} is not; set thinking_start_token and "
          "thinking_end_token, or drop enable_thinking",
-         quote(tokenizer.decode(*marker, false)));
+         quote(model.text->tokenizer().decode(*marker, false)));
   }
 }
 
@@ -148,13 +150,13 @@ void add_template(Order& order, const LoadedModel& model) {
 void add_text(Order& order, const LoadedModel& model) {
   const Tokenizer& tokenizer = model.text->tokenizer();
   Task& task = order.task;
-  if (has_constraint(task.options)) prepare_for_constraint(task, tokenizer);
+  if (has_constraint(task.options)) prepare_for_constraint(task, model);
   add_stops(order, tokenizer);
   if (task.options.thinking_budget) {
     if (!task.options.enable_thinking) {
       fail(ErrorKind::invalid_argument, "thinking_budget needs enable_thinking; set that too, or drop the budget");
     }
-    task.thinking = find_thinking_markers(task.options, tokenizer);
+    task.thinking = find_thinking_markers(task.options, model);
     for (const auto* marker : {&task.thinking.end, &task.thinking.line_break}) {
       for (const Token token : *marker) require_in_vocabulary(token, "thinking_end_token", model.info);
     }

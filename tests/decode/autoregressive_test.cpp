@@ -25,7 +25,7 @@ Tokens say(ScriptedModel& model, const Tokens& tokens) {
 
 void allow_thinking(ScriptedModel& model, int budget) {
   model.task.options.thinking_budget = budget;
-  model.task.thinking = {{kOpen}, {kClose}, {kBreak}};
+  model.task.thinking = {{kOpen}, {kClose}, {kBreak}, {ScriptedModel::kStop}};
 }
 
 TEST(Autoregressive, FeedsEachDrawBackAndCountsTheStopToken) {
@@ -91,6 +91,8 @@ TEST(ThinkingBudget, StartsCountingOnlyIfThePromptLeavesABlockOpen) {
   EXPECT_EQ(say(model, {20, 21}), (Tokens{20, kBreak, kClose, 21, 1}));
   model.task.prompt = {kOpen, 10, kClose, 11};
   EXPECT_EQ(say(model, {20, 21}), (Tokens{20, 21, 1}));
+  model.task.prompt = {kOpen, 10, ScriptedModel::kStop, 11};
+  EXPECT_EQ(say(model, {20, 21}), (Tokens{20, 21, 1})) << "that marker was in the user's turn";
 }
 
 TEST(ThinkingBudget, CarriesItsCountIntoASecondBlock) {

@@ -49,7 +49,9 @@ class Product:
     def refusal(self, *words, **arguments):
         """The one line with which a command fails."""
         done = self.run(*words, **arguments)
-        lines = [line for line in done.stderr.decode().splitlines() if not line.startswith(("Using the CPU", "Device:"))]
+        lines = [
+            line for line in done.stderr.decode().splitlines() if not line.startswith(("Using the CPU", "Device:"))
+        ]
         assert done.returncode in (1, 2) and not done.stdout and len(lines) == 1, done
         return lines[0]
 

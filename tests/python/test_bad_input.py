@@ -148,7 +148,9 @@ def test_yarn_stretches_the_context(impasto, copy):
     assert "context holds 96" in refusal(impasto, copy, prompt="x" * 200)
 
 
-@pytest.mark.parametrize(("word", "phrase"), [("-qa", "--quantize"), ("-max-tokens", "max-tokens"), ("--Seed", "--Seed")])
+@pytest.mark.parametrize(
+    ("word", "phrase"), [("-qa", "--quantize"), ("-max-tokens", "max-tokens"), ("--Seed", "--Seed")]
+)
 def test_a_mistyped_flag_does_not_join_the_prompt(impasto, tiny_llama, word, phrase):
     assert phrase in impasto.refusal("generate", "--model", tiny_llama, "--prompt", "Hi", word, "10")
 

@@ -39,7 +39,9 @@ def test_the_result_object(generate, tokenizer):
     result = generate(logprobs=True)
     assert result["text"] == tokenizer.decode(result["token_ids"], skip_special_tokens=False)
     assert (result["token"], result["finish_reason"], result["cached_tokens"]) == (result["token_ids"][-1], "length", 0)
-    assert result["total_tokens"] == result["prompt_tokens"] + result["generation_tokens"] == result["prompt_tokens"] + 12
+    assert (
+        result["total_tokens"] == result["prompt_tokens"] + result["generation_tokens"] == result["prompt_tokens"] + 12
+    )
     assert min(result["prompt_tps"], result["generation_tps"], result["peak_memory"]) > 0
     assert len(result["logprobs"]) == VOCABULARY
     assert sum(map(math.exp, result["logprobs"])) == pytest.approx(1, abs=1e-5)
@@ -55,10 +57,14 @@ def test_a_seed_fixes_the_draws(generate):
     assert draw(top_k=1) == draw(top_p=1e-6) == draw(min_p=1) == generate()["token_ids"]
 
 
-@pytest.mark.parametrize("prompt", ["[a, b]", "- item", "--", "bench", "{}", "", "-5", "a=b", "--two words", "日本\n語"])
+@pytest.mark.parametrize(
+    "prompt", ["[a, b]", "- item", "--", "bench", "{}", "", "-5", "a=b", "--two words", "日本\n語"]
+)
 def test_a_prompt_arrives_as_typed(impasto, tiny_llama, prompt):
     for words in (["--prompt", prompt], [f"--prompt={prompt}"]):
-        done = impasto.run("generate", *words, *flags(model=tiny_llama, max_tokens=1, system=prompt), text=True, errors="replace")
+        done = impasto.run(
+            "generate", *words, *flags(model=tiny_llama, max_tokens=1, system=prompt), text=True, errors="replace"
+        )
         assert f"system\n{prompt}<|im_end|>\n<|im_start|>user\n{prompt}<|im_end|>" in done.stderr
 
 
@@ -103,7 +109,12 @@ def test_stops(generate, tokenizer):
 
 def test_the_stop_token_is_counted_but_not_printed(generate):
     result = generate(logit_bias={str(EOS): 100})
-    assert [result[key] for key in ("text", "token_ids", "generation_tokens", "finish_reason")] == ["", [EOS], 1, "stop"]
+    assert [result[key] for key in ("text", "token_ids", "generation_tokens", "finish_reason")] == [
+        "",
+        [EOS],
+        1,
+        "stop",
+    ]
 
 
 def test_special_tokens_can_be_skipped(generate):
@@ -113,7 +124,9 @@ def test_special_tokens_can_be_skipped(generate):
 
 def test_a_thinking_budget_closes_the_block(generate, tokenizer):
     only_x = {str(tokenizer.token_to_id("x")): 100}
-    assert generate(logit_bias=only_x, enable_thinking=True, thinking_budget=3, max_tokens=8)["text"] == "xxxx\n</think>xx"
+    assert (
+        generate(logit_bias=only_x, enable_thinking=True, thinking_budget=3, max_tokens=8)["text"] == "xxxx\n</think>xx"
+    )
 
 
 def test_json_options_override_flags_in_order(generate):
@@ -136,7 +149,9 @@ def test_chat_reuses_its_cache_and_changes_nothing(impasto, tiny_llama, generate
 
 def test_ctrl_c_ends_the_reply_cleanly(impasto, tiny_llama):
     words = flags(model=tiny_llama, prompt="Hello", max_tokens=10**6, logit_bias={"64": 100})
-    with subprocess.Popen([impasto.program, "generate", *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+    with subprocess.Popen(
+        [impasto.program, "generate", *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
         assert child.stdout.read(1) == b"a"
         child.send_signal(signal.SIGINT)
         _, aside = child.communicate(timeout=60)

@@ -20,7 +20,9 @@ LIST_GRAMMAR = 'root ::= item ("," item)*\r\nitem ::= "a" | "(" root ")"\r\n'
 
 def test_a_real_model_fills_a_schema_from_a_windows_file(impasto, tmp_path):
     (tmp_path / "city.json").write_bytes(json.dumps(CITY, indent=2).replace("\n", "\r\n").encode("utf-8-sig"))
-    result = impasto.generate(SMOLLM, "What is the capital of France? Reply in JSON with the key city.", json_schema=tmp_path / "city.json")
+    result = impasto.generate(
+        SMOLLM, "What is the capital of France? Reply in JSON with the key city.", json_schema=tmp_path / "city.json"
+    )
     assert json.loads(result["text"])["city"] == "Paris"
     assert result["finish_reason"] == "stop" and result["repairs"] > 0
 
@@ -46,7 +48,9 @@ def test_random_weights_write_valid_json(on_device, tiny_llama, sampling, max_to
 
 def test_chunks_that_end_inside_forced_text_change_nothing(on_device, tiny_llama):
     def reply(**options):
-        return on_device.generate(tiny_llama, "Hi", regex="Once upon [a-z] time, [A-Z]{9}", dtype="float32", **options)["text"]
+        return on_device.generate(tiny_llama, "Hi", regex="Once upon [a-z] time, [A-Z]{9}", dtype="float32", **options)[
+            "text"
+        ]
 
     assert reply() == reply(prefill_step_size=1) == reply(prefill_step_size=26)
 
@@ -60,7 +64,9 @@ def test_logprobs_cover_only_legal_tokens(impasto, tiny_llama):
 
 def test_the_document_follows_the_reasoning(impasto, tiny_llama):
     options = {"enable_thinking": True, "thinking_budget": 4, "logit_bias": {"87": 100}}
-    assert re.fullmatch(r"x{5}\n</think>[0-9]{3}", impasto.generate(tiny_llama, "Hi", regex="[0-9]{3}", **options)["text"])
+    assert re.fullmatch(
+        r"x{5}\n</think>[0-9]{3}", impasto.generate(tiny_llama, "Hi", regex="[0-9]{3}", **options)["text"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,7 +130,14 @@ def test_trained_diffusion_models_keep_their_answers(on_device, shared_data, mod
     tasks = [json.loads(line) for line in (shared_data / "models" / "tasks.jsonl").read_text().splitlines()[:20]]
     right, repairs = [], 0
     for task in tasks:
-        result = on_device.generate(shared_data / "models" / model, task["prompt"], json_schema=task["schema"], max_tokens=192, seed=0, **rolling)
+        result = on_device.generate(
+            shared_data / "models" / model,
+            task["prompt"],
+            json_schema=task["schema"],
+            max_tokens=192,
+            seed=0,
+            **rolling,
+        )
         reply = json.loads(result["text"])
         jsonschema.validate(reply, task["schema"])
         right += [reply.get(key) == value for key, value in task["answer"].items()]

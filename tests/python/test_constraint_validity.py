@@ -41,13 +41,22 @@ CONSTRAINTS = [
 @pytest.fixture(scope="module")
 def runs(build_dir):
     lines = [
-        {"kind": "regex", "text": constraint} if isinstance(constraint, str) else {"kind": "json_schema", "text": json.dumps(constraint)}
+        {"kind": "regex", "text": constraint}
+        if isinstance(constraint, str)
+        else {"kind": "json_schema", "text": json.dumps(constraint)}
         for constraint, _ in CONSTRAINTS
     ]
-    requests = [line | {"example": example, "runs": RUNS_EACH} for line, (_, example) in zip(lines, CONSTRAINTS, strict=True)]
+    requests = [
+        line | {"example": example, "runs": RUNS_EACH} for line, (_, example) in zip(lines, CONSTRAINTS, strict=True)
+    ]
     probe = build_dir / "tests" / "random_logits_probe"
-    done = subprocess.run([probe], input="\n".join(map(json.dumps, requests)), capture_output=True, text=True, check=True)
-    return [json.loads(line) | {"constraint": CONSTRAINTS[i // RUNS_EACH][0]} for i, line in enumerate(done.stdout.splitlines())]
+    done = subprocess.run(
+        [probe], input="\n".join(map(json.dumps, requests)), capture_output=True, text=True, check=True
+    )
+    return [
+        json.loads(line) | {"constraint": CONSTRAINTS[i // RUNS_EACH][0]}
+        for i, line in enumerate(done.stdout.splitlines())
+    ]
 
 
 def is_valid(run):

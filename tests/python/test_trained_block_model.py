@@ -51,7 +51,12 @@ def test_a_hole_holds_only_text_and_keeps_its_space(impasto, model):
 
 @pytest.mark.parametrize(
     ("template", "phrase"),
-    [("no hole", "has no hole"), ("{{0}}", "0 tokens"), ("{{99999999999}}", "longer than"), ("a{{2048}}", "max_tokens")],
+    [
+        ("no hole", "has no hole"),
+        ("{{0}}", "0 tokens"),
+        ("{{99999999999}}", "longer than"),
+        ("a{{2048}}", "max_tokens"),
+    ],
 )
 def test_a_template_at_fault(impasto, model, template, phrase):
     assert phrase in impasto.refusal("generate", "--model", model, "--prompt", "Hi", "--template", template)

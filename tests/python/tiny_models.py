@@ -39,7 +39,8 @@ def randomize(model, seed=0):
             if weight.dim() > 1:
                 weight.copy_(noise / weight.shape[-1] ** 0.5)
             else:
-                weight.copy_(0.2 * noise + (0 if name.endswith("bias") else 1))
+                is_offset = name.endswith("bias") or type(model).__name__.startswith("Gemma3")  # its norms add 1
+                weight.copy_(0.2 * noise + (0 if is_offset else 1))
     return model.eval()
 
 

@@ -34,6 +34,7 @@ void apply_bitmask_on_cuda(Tensor logits, Tensor words, void* stream) {
         <<<blocks, kThreads, 0, queue>>>(logits, words, logits.dtype == DType::f16 ? 0xFC00 : 0xFF80);
   }
   cuda::check(cudaGetLastError(), "applying a token bitmask");
+  if (queue == nullptr) cuda::check(cudaStreamSynchronize(queue), "applying a token bitmask");
 }
 
 }  // namespace impasto
