@@ -52,11 +52,13 @@ class Product:
         lines = [
             line for line in done.stderr.decode().splitlines() if not line.startswith(("Using the CPU", "Device:"))
         ]
-        assert done.returncode in (1, 2) and not done.stdout and len(lines) == 1, done
+        assert done.returncode in (1, 2), done
+        assert not done.stdout
+        assert len(lines) == 1, lines
         return lines[0]
 
     def spans(self, model, steps, **options):
-        """For each step, arrays of logits, argmax, probability and entropy. tests/engine/span_probe.cpp has the format."""
+        """For each step, its logits, argmax, probability and entropy. tests/engine/span_probe.cpp has the format."""
         request = json.dumps({"model": str(model), "device": self.device, "steps": steps, **options})
         probe = self.build_dir / "tests" / "span_probe"
         done = subprocess.run([probe], input=request, capture_output=True, text=True, timeout=300, check=False)

@@ -138,7 +138,8 @@ def test_too_little_memory(impasto, tmp_path):
     shape = json.loads(Path(__file__).with_name("tiny_shape.json").read_text()) | {"vocab_size": 1 << 24}
     (tmp_path / "config.json").write_text(json.dumps(shape))
     line = impasto.refusal("bench", *flags(model=tmp_path, device="cpu", threads=2), preexec_fn=limit)
-    assert "embed_tokens" in line and "2.1 GB" in line
+    assert "embed_tokens" in line
+    assert "2.1 GB" in line
 
 
 def test_yarn_stretches_the_context(impasto, copy):

@@ -31,7 +31,8 @@ def test_only_the_reply_goes_to_standard_output(impasto, tiny_llama, generate):
     words = ["generate", *flags(model=tiny_llama, prompt="Hello", max_tokens=12, logit_bias=NEVER_STOPS, device="cpu")]
     loud, quiet = impasto.run(*words, "--trust-remote-code", "--mlock"), impasto.run(*words, "--no-verbose")
     assert loud.stdout == quiet.stdout == generate()["text"].encode() + b"\n"
-    assert b"Device: CPU" in loud.stderr and b"Generation: 12 tokens" in loud.stderr
+    assert b"Device: CPU" in loud.stderr
+    assert b"Generation: 12 tokens" in loud.stderr
     assert quiet.stderr == b""
 
 

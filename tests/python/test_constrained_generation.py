@@ -24,7 +24,8 @@ def test_a_real_model_fills_a_schema_from_a_windows_file(impasto, tmp_path):
         SMOLLM, "What is the capital of France? Reply in JSON with the key city.", json_schema=tmp_path / "city.json"
     )
     assert json.loads(result["text"])["city"] == "Paris"
-    assert result["finish_reason"] == "stop" and result["repairs"] > 0
+    assert result["finish_reason"] == "stop"
+    assert result["repairs"] > 0
 
 
 def test_a_real_model_chooses(impasto):
@@ -58,7 +59,8 @@ def test_chunks_that_end_inside_forced_text_change_nothing(on_device, tiny_llama
 def test_logprobs_cover_only_legal_tokens(impasto, tiny_llama):
     result = impasto.generate(tiny_llama, "Hi", regex="[abc]", max_tokens=1, logprobs=True)
     legal = [value for value in result["logprobs"] if value is not None]
-    assert len(legal) == 3 and sum(map(math.exp, legal)) == pytest.approx(1)
+    assert len(legal) == 3
+    assert sum(map(math.exp, legal)) == pytest.approx(1)
     assert result["logprobs"][result["token"]] == max(legal)
 
 
@@ -142,4 +144,5 @@ def test_trained_diffusion_models_keep_their_answers(on_device, shared_data, mod
         jsonschema.validate(reply, task["schema"])
         right += [reply.get(key) == value for key, value in task["answer"].items()]
         repairs += result["repairs"]
-    assert sum(right) / len(right) >= 0.95 and repairs > 5
+    assert sum(right) / len(right) >= 0.95
+    assert repairs > 5

@@ -70,7 +70,8 @@ def test_every_reply_is_valid_and_within_its_budget(runs):
     written = [run for run in runs if "refusal" not in run]
     assert [run for run in written if not is_valid(run) or run["tokens"] > run["max_tokens"]] == []
     at_random = Counter(run["writer"] for run in written if run["is_random"])
-    assert at_random.total() >= 10_000 and len(at_random) == 7
+    assert at_random.total() >= 10_000
+    assert len(at_random) == 7
 
 
 def test_only_a_budget_too_small_is_refused(runs):

@@ -25,7 +25,9 @@ def test_counts_across_canvases(on_device, model):
 
 def test_tells_a_story(on_device, model):
     result = on_device.generate(model, "Tell a story about a fox named Mira.", seed=0)
-    assert "fox" in result["text"] and result["text"].count("Mira") >= 3 and result["text"].count(".") >= 5
+    assert "fox" in result["text"]
+    assert result["text"].count("Mira") >= 3
+    assert result["text"].count(".") >= 5
     assert result["finish_reason"] == "stop"
 
 
@@ -46,7 +48,10 @@ def test_drafts_and_chunks_change_nothing(impasto, model):
 
 def test_a_hole_holds_only_text_and_keeps_its_space(impasto, model):
     text = impasto.generate(model, "Count from 3 to 4.", seed=0, template="3, 4. {{6}}{{{2}}}")["text"]
-    assert text.startswith("3, 4. ") and text.endswith("}") and "{" in text and "<" not in text
+    assert text.startswith("3, 4. ")
+    assert text.endswith("}")
+    assert "{" in text
+    assert "<" not in text
 
 
 @pytest.mark.parametrize(
@@ -64,4 +69,5 @@ def test_a_template_at_fault(impasto, model, template, phrase):
 
 def test_thought_markers_are_not_skipped(impasto, model):
     text = impasto.generate(model, "Count from 3 to 6.", seed=0, enable_thinking=True, skip_special_tokens=True)["text"]
-    assert text.startswith("<|channel>thought") and text.endswith("<channel|>3, 4, 5, 6.")
+    assert text.startswith("<|channel>thought")
+    assert text.endswith("<channel|>3, 4, 5, 6.")
