@@ -45,6 +45,18 @@ TEST(SchemaRefusals, NameTheKeywordAndItsPath) {
   EXPECT_TRUE(refuses_schema(R"({"items": {"minProperties": 2}})", {"'items' at '#'", "minProperties"}));
 }
 
+TEST(SchemaRefusals, GiveARemedyForSetsOfTooManyValues) {
+  for (const std::string type : {"string", "integer", "number", "object"}) {
+    EXPECT_TRUE(refuses_schema(R"({"uniqueItems": true, "items": {"type": ")" + type + R"("}})",
+                               {"'uniqueItems' at '#'", "enum", "list instead of set"}));
+  }
+}
+
+TEST(SchemaRefusals, CoverWhatValidatorsReadDifferently) {
+  EXPECT_TRUE(refuses_schema(R"({"pattern": "^a{,3}$"})", {"'pattern' at '#'", "column 3", "{0,n}"}));
+  EXPECT_TRUE(refuses_schema(R"({"not": {"propertyNames": {"format": "email"}}})", {"'not' at '#'", "format"}));
+}
+
 TEST(SchemaRefusals, CoverTextThatIsNoSchema) {
   EXPECT_TRUE(refuses_schema("{\n\"type\": }", {"not valid JSON", "line 2"}));
   EXPECT_TRUE(refuses_schema("", {"not valid JSON"}));
@@ -71,7 +83,12 @@ TEST(SchemaRefusals, PointToWhatIsUnsatisfiable) {
 
 TEST(SchemaRefusals, StopExplosions) {
   const std::string choices = numbered(R"({"anyOf": [{"required": ["a@"]}, {"required": ["b@"]}]},)", 40);
-  EXPECT_TRUE(refuses_schema(R"({"allOf": [)" + choices + "true]}", {"'allOf' at '#'", "1024"}));
+  EXPECT_TRUE(refuses_schema(R"({"allOf": [)" + choices + "true]}", {"'anyOf' at '#/allOf/10'", "1024"}));
+  const std::string rules = numbered(R"({"if": {"required": ["a@"]}, "then": {"required": ["b@"]}},)", 12);
+  EXPECT_TRUE(refuses_schema(R"({"type": "object", "allOf": [)" + rules + "true]}", {"'if' at '#/allOf/10'", "1024"}));
+  const std::string pairs = numbered(R"("a@": ["b@"],)", 12);
+  EXPECT_TRUE(refuses_schema(R"({"type": "object", "dependentRequired": {)" + pairs + R"("c": []}})",
+                             {"'dependentRequired' at '#'", "1024"}));
   const std::string chain = numbered(R"("d@": {"$ref": "#/$defs/d^"},)", 5000);
   EXPECT_TRUE(refuses_schema(R"({"$ref": "#/$defs/d0", "$defs": {)" + chain + R"("d5000": true}})", {"500 levels"}));
   EXPECT_TRUE(refuses_schema(R"({"type": "array", "minItems": 9000, "items": {"type": "string", "minLength": 9000}})",
@@ -88,6 +105,14 @@ TEST(SchemaWarnings, CoverUnknownFormatsAndKeywordsThatTheDraftIgnores) {
             std::string::npos);
   EXPECT_NE(grammar.warnings()[1].find("'maxLength' at '#/properties/b'"), std::string::npos);
   EXPECT_TRUE(Grammar::json_schema(R"({"format": "date"})").warnings().empty());
+}
+
+TEST(SchemaWarnings, CoverKeywordsOfALaterDraft) {
+  const Grammar grammar = Grammar::json_schema(R"({"$schema": "http://json-schema.org/draft-07/schema#",
+      "prefixItems": [{"const": 1}], "properties": {"prefixItems": true}})");
+  ASSERT_EQ(grammar.warnings().size(), 1U);
+  EXPECT_NE(grammar.warnings()[0].find("'prefixItems' at '#' is not in draft 7"), std::string::npos);
+  EXPECT_TRUE(Grammar::json_schema(R"({"prefixItems": [{"const": 1}]})").warnings().empty());
 }
 
 TEST(RegexRefusals, GiveTheColumn) {

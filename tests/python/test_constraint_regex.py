@@ -124,7 +124,7 @@ def test_random_patterns_match_what_python_does(probe):
         (r"^\s$", "\ufeff", "\x85"),
         (r"^a$", "a", "a\n"),
         (r"^[^]\cJ\0[\b]$", "\n\n\0\b", "]\n\0b"),
-        (r"^a{,2}[[&&]\-$", "a{,2}&-", "aa&-"),
+        (r"^a{,b}[[&&]\-$", "a{,b}&-", "aa&-"),
         (r"^\ud83d\ude00\u{e9}\p{Letter}$", "😀éπ", "😀é1"),
         (r"^[\w-.]+$", "a-.", "a/"),
         (r"^(?!\.)(?!.*\.\.)[a-z.]*[a-z]@(?<host>[a-z]+)$", "a.b@c", "a..b@c"),

@@ -1,6 +1,7 @@
 """JSON Schema constraints against labelled instances and against the jsonschema package."""
 
 import json
+import math
 import random
 from decimal import Decimal, localcontext
 
@@ -156,7 +157,7 @@ BOUNDS = ["0", "1", "-1", "9", "10", "0.05", "-0.5", "99.99", "100", "-273.15", 
 
 
 @pytest.mark.parametrize("keyword", ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"])
-def test_numeric_bounds_are_exact(probe, keyword):
+def test_numeric_bounds_hold_as_decimals_and_as_doubles(probe, keyword):
     nudges = [Decimal(nudge) for nudge in ("0", "1", "-1", "0.1", "-0.1", "1e-25", "-1e-25", "0.000")]
     with localcontext(prec=100):
         plain = [f"{Decimal(bound) + nudge:f}" for bound in BOUNDS for nudge in nudges]
@@ -166,9 +167,42 @@ def test_numeric_bounds_are_exact(probe, keyword):
     for bound in BOUNDS:
         schema = f'{{"{keyword}": {bound}}}'
         validator = jsonschema.Draft202012Validator(exact(schema))
-        assert probe.ask(json_schema=schema, texts=plain)["accepted"] == [validator.is_valid(exact(t)) for t in plain]
+        as_doubles = jsonschema.Draft202012Validator({keyword: float(bound)})
+        expected = [validator.is_valid(exact(text)) and as_doubles.is_valid(float(text)) for text in plain]
+        assert probe.ask(json_schema=schema, texts=plain)["accepted"] == expected, schema
         for text, accepted in zip(scientific, probe.ask(texts=scientific)["accepted"], strict=True):
             assert not accepted or validator.is_valid(exact(text)), (schema, text)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"exclusiveMinimum": 0, "exclusiveMaximum": 1},
+        {"not": {"anyOf": [{"maximum": 0}, {"minimum": 1}]}},
+        {"exclusiveMinimum": -1, "exclusiveMaximum": 0},
+        {"minimum": 0},
+        {},
+    ],
+)
+def test_numbers_stay_finite_and_in_range_as_doubles(probe, schema):
+    schema = {"type": "number", **schema}
+    magnitudes = [
+        "0." + "9" * 16,
+        "0." + "9" * 22,
+        "0." + "0" * 322 + "1",
+        "0." + "0" * 324 + "1",
+        "9" * 308,
+        "9" * 309,
+    ]
+    texts = [sign + magnitude for sign in ("", "-") for magnitude in magnitudes]
+    validator = jsonschema.Draft202012Validator(schema)
+
+    def holds(text):
+        return math.isfinite(float(text)) and validator.is_valid(float(text)) and is_valid(schema, text)
+
+    reply = probe.ask(json_schema=json.dumps(schema), texts=texts, walks=300)
+    assert reply["accepted"] == [holds(text) for text in texts]
+    assert [text for text in reply["documents"] if not holds(text)] == []
 
 
 FORMATS = {
@@ -198,6 +232,40 @@ def test_formats(probe, name):
     assert [text for text in reply["documents"] if not checker.conforms(json.loads(text), name)] == []
 
 
+@pytest.mark.parametrize("name", FORMATS)
+def test_negated_formats_give_no_string_of_the_format(probe, name):
+    good, bad = FORMATS[name]
+    debatable = ["a@b", "root@localhost", "example.com.", "a://[v1.a]", "P1Y2D", "P1.5D", "0000-01-01", "23:59:60Z"]
+    texts = [json.dumps(text) for text in good + bad + debatable]
+    reply = probe.ask(json_schema=json.dumps({"type": "string", "not": {"format": name}}), texts=texts, walks=60)
+    produced = reply["documents"] + [text for text, ok in zip(texts, reply["accepted"], strict=True) if ok]
+    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    assert produced
+    assert [text for text in produced if checker.conforms(json.loads(text), name)] == []
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        {"enum": [1, 2, 12]},
+        {"type": "boolean"},
+        {"type": "integer", "minimum": -1, "maximum": 2},
+        {"enum": ["a", "1", 1, 1.0, 0.5, None, True]},
+        {"type": "string", "pattern": "^[a1]$"},
+    ],
+)
+def test_sets_of_scalars_agree_with_jsonschema(probe, items):
+    schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": 2, "maxItems": 3}
+    rng = random.Random(1)
+    values = ["a", "1", -1, 0, 1, 2, 12, 0.5, None, True, False]
+    texts = [json.dumps([a, b]) for a in values for b in values]
+    texts += [json.dumps(rng.choices(values, k=rng.randint(0, 4))) for _ in range(300)] + ["[1,1.0]", "[0,-0]"]
+    reply = probe.ask(json_schema=json.dumps(schema), texts=texts, walks=40)
+    assert reply["accepted"] == [is_valid(schema, text) for text in texts]
+    assert [text for text in reply["documents"] if not is_valid(schema, text)] == []
+
+
+DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 PAIR = {"properties": {"b": {"type": "integer"}, "é": {"type": "null"}}, "required": ["b"]}
 SET = {"type": "array", "uniqueItems": True, "minItems": 2, "items": {"enum": ["a", "ab", "c"]}}
 
@@ -212,6 +280,12 @@ SET = {"type": "array", "uniqueItems": True, "minItems": 2, "items": {"enum": ["
         ({"minLength": 2, "maxLength": 2}, ['"😀é"', '"\\ud83d\\ude00\\n"', '"\\/\\u0000"'], ['"\\ud83d\\ude00"']),
         ({"type": "string"}, ['"\x7f"'], ['"\\ud83d"', '"\\ude00"', '"\\ud83d\\u0041"', '"\n"', '"\\x"']),
         ({"minimum": 0, "maximum": 5}, ["1e-05", "2.5E-1", "5.000"], ["7e-1", "1e1", "-0"]),
+        ({}, ["1.7976931348623157e+308", "9e307", "25E+099", "1e-999"], ["9e999999", "1.8e308", "99e307"]),
+        ({"oneOf": [{"format": "email"}, {"pattern": "@|!"}]}, ['"!"'], ['"root@localhost"', '"a@example.com"']),
+        ({"oneOf": [{"format": "date"}, {"format": "date-time"}]}, ['"2024-02-29"', '"2024-02-29T00:00:00Z"'], ['"a"']),
+        (DRAFT_7 | {"prefixItems": [{"type": "integer"}], "items": {"minimum": 2}}, ["[2]"], ["[1]"]),
+        (DRAFT_7 | {"contains": {"type": "null"}, "minContains": 0}, ["[null]"], ["[]"]),
+        ({"pattern": "^a{,b}$"}, ['"a{,b}"'], ['"a"']),
         ({"multipleOf": 0.01}, ["19.99", "-3", "0.070"], ["0.001", "1e-3"]),
         (SET, ['["c", "a"]', '[ "a" ,"ab","c" ]'], ['["a","a"]', '["a"]', '["a","\\u0061"]', '{"a","c"}']),
         ({"oneOf": [{"const": f"v{i}"} for i in range(3000)]}, ['"v2999"'], ['"v3000"']),

@@ -109,6 +109,12 @@ class Parser {
     if (const auto least = count()) {
       const int32_t most = cursor_.take(",") ? count().value_or(kUnbounded) : *least;
       if (cursor_.take("}")) return Bounds{*least, most};
+    } else if (cursor_.take(",")) {
+      count();
+      if (cursor_.sees("}")) {
+        cursor_.refuse_at(start,
+                          "{,n} is a count in some dialects and text in others; write {0,n}, or \\{ for a brace");
+      }
     }
     if (dialect_ == Dialect::rust) cursor_.refuse_at(start, "expected {n}, {n,} or {n,m}; write \\{ for a brace");
     cursor_.seek(start);

@@ -61,8 +61,8 @@ Form Reader::assertions(const Node& node) {
   Form form = of_types(node.find("type"));
   if (form.numbers.possibly != kNothing) form.numbers = schemas_.numerals().both(form.numbers, numbers(node));
   const Node* named_format = node.find("format");
-  const Term formatted = named_format ? format(*named_format) : kAnything;
-  if (form.strings != kNothing) form.strings = strings(node, formatted);
+  const Strings formatted = named_format ? format(*named_format) : Strings{};
+  if (form.strings.possibly != kNothing) form.strings = strings(node, formatted);
   if (!form.arrays.empty()) form.arrays.front() = array(node);
   if (!form.objects.empty()) form.objects.front() = object(node);
   return form;
@@ -82,7 +82,7 @@ Form Reader::of_types(const Node* keyword) {
     } else if (name == "integer") {
       if (form.numbers.surely == kNothing) form.numbers = schemas_.numerals().integers();
     } else if (name == "string") {
-      form.strings = kAnything;
+      form.strings = {};
     } else if (name == "array") {
       form.arrays.resize(1);
     } else if (name == "object") {
@@ -116,13 +116,14 @@ Numbers Reader::numbers(const Node& node) {
   return result;
 }
 
-Term Reader::strings(const Node& node, Term formatted) {
+Strings Reader::strings(const Node& node, const Strings& formatted) {
   Terms& terms = schemas_.strings();
   std::vector<Term> conditions = {
-      formatted, terms.repeat(kAnyChar, count_of(node, "minLength", 0), count_of(node, "maxLength", kUnbounded))};
+      terms.repeat(kAnyChar, count_of(node, "minLength", 0), count_of(node, "maxLength", kUnbounded))};
   if (const Node* keyword = node.find("pattern")) conditions.push_back(pattern(*keyword, text_of(*keyword)));
-  const Term result = terms.all_of(std::move(conditions));
-  terms.shortest(result);  // now, while a refusal can still name the keyword
+  const Term others = terms.all_of(std::move(conditions));
+  const Strings result{terms.all_of({formatted.surely, others}), terms.all_of({formatted.possibly, others})};
+  terms.shortest(result.surely);  // now, while a refusal can still name the keyword
   return result;
 }
 
@@ -133,12 +134,12 @@ Term Reader::pattern(const Node& keyword, const std::string& text) {
   return patterns_[text] = compile_regex(schemas_.strings(), text, Dialect::ecma, what);
 }
 
-Term Reader::format(const Node& keyword) {
+Strings Reader::format(const Node& keyword) {
   const std::string& name = text_of(keyword);
   if (const auto known = formats_.find(name); known != formats_.end()) return known->second;
-  const auto term = compile_format(schemas_.strings(), name);
-  if (!term) schemas_.warn(keyword, fmt::format("names the unknown format {}, which is not enforced", quote(name)));
-  return formats_[name] = term.value_or(kAnything);
+  const auto texts = compile_format(schemas_.strings(), name);
+  if (!texts) schemas_.warn(keyword, fmt::format("names the unknown format {}, which is not enforced", quote(name)));
+  return formats_[name] = texts.value_or(Strings{});
 }
 
 ArrayShape Reader::array(const Node& node) {
@@ -147,6 +148,10 @@ ArrayShape Reader::array(const Node& node) {
   if (const Node* prefix = node.find("prefixItems")) {
     shape.prefix = read_list(*prefix);
     shape.rest = read(items);
+    // To earlier drafts, `items` covers the prefix too.
+    if (references_.draft() < 2020) {
+      for (Schema& item : shape.prefix) item = schemas_.all_of({item, shape.rest});
+    }
   } else if (items && items->type == Type::array) {
     shape.prefix = read_list(*items);
     shape.rest = read(node.find("additionalItems"));
@@ -166,7 +171,7 @@ void Reader::add_contains(const Node& keyword, ArrayShape& shape) {
   if (const Node* most = node.find("maxContains")) refuse(*most, "is not supported; use maxItems");
   const int32_t least = count_of(node, "minContains", 1);
   if (least > 1) refuse(*node.find("minContains"), "is supported only up to 1; use prefixItems");
-  if (least == 1) shape.needs.push_back({0, read(keyword)});
+  if (least == 1 || references_.draft() < 2019) shape.needs.push_back({0, read(keyword)});
 }
 
 std::vector<Property> Reader::ordered_properties(const Node& list, bool are_constants) {

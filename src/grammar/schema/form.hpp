@@ -7,6 +7,7 @@
 
 #include "grammar/automaton/terms.hpp"
 #include "grammar/schema/document.hpp"
+#include "grammar/schema/formats.hpp"
 #include "grammar/schema/numbers.hpp"
 
 namespace impasto::grammar {
@@ -81,12 +82,12 @@ struct Form {
 
   uint8_t words = 0;
   Numbers numbers = {kNothing, kNothing};
-  Term strings = kNothing;
+  Strings strings = {kNothing, kNothing};
   std::vector<ArrayShape> arrays;
   std::vector<ObjectShape> objects;
-  bool narrowed = false;  ///< Shapes were left out to bound their number, so it cannot be negated.
+  bool narrowed = false;  ///< Some valid arrays or objects were left out, so it cannot be negated.
 
-  static Form everything() { return {kNull | kFalse | kTrue, {}, kAnything, {ArrayShape{}}, {ObjectShape{}}}; }
+  static Form everything() { return {kNull | kFalse | kTrue, {}, {}, {ArrayShape{}}, {ObjectShape{}}}; }
 };
 
 }  // namespace impasto::grammar

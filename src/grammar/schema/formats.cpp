@@ -54,42 +54,56 @@ std::string uri(std::string_view wide, bool may_be_relative) {
   return fmt::format(R"(({0})(\?{1}*)?(#{1}*)?)", start, unit(":@/?"));
 }
 
-std::map<std::string, std::string, std::less<>> make_patterns() {
+struct Patterns {
+  std::string surely;
+  std::string possibly;  ///< All that its RFC or a lenient validator may take for the format, unless that is the same.
+};
+
+std::map<std::string, Patterns, std::less<>> make_patterns() {
   const std::string wide = R"(\xA0-\uD7FF\uF900-\uFDCF\uFDF0-\uFFEF\u{10000}-\u{1FFFD}\u{20000}-\u{2FFFD})";
   const std::string label = "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?";
   const std::string domain_label = "[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?";
   const std::string atom = R"([\w!#$%&'*+/=?^`{|}~-]+)";
   const std::string pointer = "(/([^~/]|~[01])*)*";
   const std::string variable = R"((\w|%[0-9A-Fa-f]{2})+(\.(\w|%[0-9A-Fa-f]{2})+)*(:[1-9]\d{0,3}|\*)?)";
+  const std::string any_date = R"(\d{4}-\d\d-\d\d)";
+  const std::string any_time = R"(\d\d:\d\d:\d\d[\d.:Zz+-]*)";
+  const std::string any_uri = "[A-Za-z][A-Za-z0-9+.-]*:[^ ]*";
   return {
-      {"date", date()},
-      {"time", time_of_day()},
-      {"date-time", date() + "[Tt]" + time_of_day()},
-      {"duration", duration()},
+      {"date", {date(), any_date}},
+      {"time", {time_of_day(), any_time}},
+      {"date-time", {date() + "[Tt]" + time_of_day(), any_date + "[Tt ]" + any_time}},
+      {"duration", {duration(), R"([+-]?[Pp][\dYMWDTHSymwdths.,:+-]+)"}},
       // As in common validators, the domain needs a dot.
-      {"email", fmt::format(R"({0}(\.{0})*@{1}(\.{1})+)", atom, domain_label)},
-      {"hostname", fmt::format(R"((?=.{{1,253}}$){0}(\.{0})*)", label)},
-      {"ipv4", ipv4()},
-      {"ipv6", ipv6()},
-      {"uuid", "[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"},
-      {"uri", uri("", false)},
-      {"uri-reference", uri("", true)},
-      {"iri", uri(wide, false)},
-      {"iri-reference", uri(wide, true)},
+      {"email", {fmt::format(R"({0}(\.{0})*@{1}(\.{1})+)", atom, domain_label), R"([^@]*@[\s\S]*)"}},
+      {"hostname", {fmt::format(R"((?=.{{1,253}}$){0}(\.{0})*)", label), "[A-Za-z0-9.-]+"}},
+      {"ipv4", {ipv4(), R"(\d{1,3}(\.\d{1,3}){3})"}},
+      {"ipv6", {ipv6()}},
+      {"uuid", {"[0-9A-Fa-f]{8}(-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"}},
+      {"uri", {uri("", false), any_uri}},
+      {"uri-reference", {uri("", true), "[^ ]*"}},
+      {"iri", {uri(wide, false), any_uri}},
+      {"iri-reference", {uri(wide, true), "[^ ]*"}},
       {"uri-template",
-       fmt::format(R"(([!#$&(-;=?-\[\]_a-z~{0}]|%[0-9A-Fa-f]{{2}}|\{{[+#./;?&]?{1}(,{1})*\}})*)", wide, variable)},
-      {"json-pointer", pointer},
-      {"relative-json-pointer", fmt::format(R"((0|[1-9]\d*)(#|{}))", pointer)},
+       {fmt::format(R"(([!#$&(-;=?-\[\]_a-z~{0}]|%[0-9A-Fa-f]{{2}}|\{{[+#./;?&]?{1}(,{1})*\}})*)", wide, variable),
+        R"([^{}]*(\{[^}]*\}[^{}]*)*)"}},
+      {"json-pointer", {pointer}},
+      {"relative-json-pointer",
+       {fmt::format(R"((0|[1-9]\d*)(#|{}))", pointer), fmt::format(R"(\d+([+-]\d+)?(#|{}))", pointer)}},
   };
 }
 
 }  // namespace
 
-std::optional<Term> compile_format(Terms& terms, std::string_view name) {
+std::optional<Strings> compile_format(Terms& terms, std::string_view name) {
   static const auto kPatterns = make_patterns();
-  const auto pattern = kPatterns.find(name);
-  if (pattern == kPatterns.end()) return std::nullopt;
-  return compile_regex(terms, "^(" + pattern->second + ")$", Dialect::ecma, name);
+  const auto known = kPatterns.find(name);
+  if (known == kPatterns.end()) return std::nullopt;
+  const auto compile = [&](const std::string& pattern) {
+    return compile_regex(terms, "^(" + pattern + ")$", Dialect::ecma, name);
+  };
+  const Term surely = compile(known->second.surely);
+  return Strings{surely, known->second.possibly.empty() ? surely : compile(known->second.possibly)};
 }
 
 }  // namespace impasto::grammar

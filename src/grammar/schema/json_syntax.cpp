@@ -62,6 +62,7 @@ class JsonSyntax final : public Syntax {
     if (frame.symbol == Symbol::after_key) return cost_after_key(plan, progress, frame.position);
     Cost best = kNever;
     for (const int32_t slot : progress.next_slots(plan)) {
+      if (plan.slots[slot].is_bare) continue;
       best = std::min(best, plus(plan.slots[slot].key_cost + 1, cost_after_key(plan, progress, slot)));
     }
     return best;
@@ -133,10 +134,18 @@ class JsonSyntax final : public Syntax {
     const ObjectPlan& plan = plan_->objects[object];
     Alternatives result;
     if (progress.remaining(plan, costs_, budget) == 0) result.add({mark(plan.is_set ? ']' : '}')});
-    if (progress.count == 0) {
-      result.add({mark('"'), {Symbol::key, id}});
-    } else {
-      result.add({mark(','), space_, mark('"'), {Symbol::key, id}});
+    const auto add_member = [&, is_first = progress.count == 0](auto... frames) {
+      if (is_first) {
+        result.add({frames...});
+      } else {
+        result.add({mark(','), space_, frames...});
+      }
+    };
+    add_member(mark('"'), Frame{Symbol::key, id});
+    if (!plan.is_set) return result;
+    for (const int32_t slot : progress.next_slots(plan)) {
+      if (!plan.slots[slot].is_bare) continue;
+      add_member(Frame{Symbol::text, plan.slots[slot].keys}, space_, members(object, progress.after(plan, slot, 0)));
     }
     return result;
   }
@@ -146,6 +155,7 @@ class JsonSyntax final : public Syntax {
     const ObjectPlan& plan = plan_->objects[object];
     Alternatives result;
     for (const int32_t slot : progress.next_slots(plan)) {
+      if (plan.slots[slot].is_bare) continue;
       const Frame key = string(plan.slots[slot].keys);
       if (plan.is_set) {
         result.add({key, space_, members(object, progress.after(plan, slot, 0))});

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
+#include <limits>
 #include <string_view>
 #include <vector>
 
@@ -13,6 +15,7 @@ namespace {
 
 constexpr int kMostDigits = 400;
 constexpr int kMostExponent = 99;  // of a bounded number, which then keeps its side of the bound in a double
+constexpr int kMostDoubleExponent = std::numeric_limits<double>::max_exponent10;
 
 }  // namespace
 
@@ -40,6 +43,18 @@ Decimal Decimal::read(const Node& number) {
   return value;
 }
 
+// Written with no point, which would depend on the locale.
+double Decimal::rounded() const {
+  const int exponent = point - static_cast<int>(digits.size());
+  return std::strtod(fmt::format("{}0{}e{}", negative ? "-" : "", digits, exponent).c_str(), nullptr);
+}
+
+Decimal Decimal::neighbour(bool above) const {
+  const double next = std::nextafter(rounded(), above ? HUGE_VAL : -HUGE_VAL);
+  if (std::isinf(next)) return {.negative = next < 0, .digits = "2", .point = kMostDoubleExponent + 1};
+  return parse(fmt::format("{}", next));
+}
+
 std::string Decimal::whole() const {
   if (point <= 0) return "0";
   std::string result = digits;
@@ -58,15 +73,33 @@ Numerals::Numerals(Terms& terms) : terms_(terms) {
   fraction_ = terms.optional(terms.concat(terms.literal("."), digits(1, kUnbounded)));
   mantissa_ = terms.concat(terms.range('1', '9'), fraction_);
   const Term decimal = with_sign(terms.concat(whole_, fraction_));
-  any_ = terms.concat(decimal, terms.optional(exponent));
+  finite_ = with_sign(finite_magnitudes());
   plain_ = terms.without(decimal, terms.concat(terms.literal("-"), exactly({})));
   with_exponent_ = terms.concat(decimal, exponent);
 }
 
+// The digits before the point and the exponent share the range of a double.
+Term Numerals::finite_magnitudes() {
+  const Term e = terms_.chars({{'e', 'e'}, {'E', 'E'}});
+  const Term up = terms_.sequence({e, terms_.optional(terms_.literal("+")), zeros(0, kUnbounded)});
+  const Term down = terms_.sequence({e, terms_.literal("-"), digits(1, kUnbounded)});
+  const auto with_whole_digits = [&](int most) {
+    const Term whole = terms_.concat(terms_.range('1', '9'), digits(0, most - 1));
+    return terms_.concat(terms_.any_of({terms_.literal("0"), whole}), fraction_);
+  };
+  const Term up_to_307 = terms_.any_of({terms_.concat(terms_.range('1', '2'), digits(2, 2)),
+                                        terms_.concat(terms_.literal("30"), terms_.range('0', '7'))});
+  const Term last_mantissas = terms_.without(mantissa_, plain_above(Decimal::parse("1.7976931348623157"), true));
+  return terms_.any_of({terms_.concat(with_whole_digits(kMostDoubleExponent), terms_.optional(down)),
+                        terms_.sequence({with_whole_digits(kMostDoubleExponent - kMostExponent), up, digits(1, 2)}),
+                        terms_.sequence({with_whole_digits(1), up, up_to_307}),
+                        terms_.sequence({last_mantissas, up, terms_.literal("308")})});
+}
+
 // Drafts disagree on whether 1.0 is an integer, so it is neither produced as one nor as a non-integer.
 Numbers Numerals::integers() {
-  const Term zeros = terms_.concat(terms_.literal("."), terms_.repeat(terms_.literal("0"), 1, kUnbounded));
-  return {with_sign(whole_), terms_.any_of({with_sign(terms_.concat(whole_, terms_.optional(zeros))), with_exponent_})};
+  const Term zero_fraction = terms_.optional(terms_.concat(terms_.literal("."), zeros(1, kUnbounded)));
+  return {with_sign(whole_), terms_.any_of({with_sign(terms_.concat(whole_, zero_fraction)), with_exponent_})};
 }
 
 Numbers Numerals::equal_to(const Node& number) {
@@ -93,18 +126,27 @@ Term Numerals::digits_above(std::string_view bound, bool same_length) {
   return above;
 }
 
+// Leading zeros are counted, since the neighbours of zero have hundreds.
+Term Numerals::fractions_above(const Decimal& magnitude) {
+  if (magnitude.point >= 0) return digits_above(magnitude.fraction(), false);
+  const int leading = -magnitude.point;
+  return terms_.any_of({terms_.sequence({zeros(0, leading - 1), terms_.range('1', '9'), digits(0, kUnbounded)}),
+                        terms_.concat(zeros(leading, leading), digits_above(magnitude.digits, false))});
+}
+
 Term Numerals::exactly(const Decimal& magnitude) {
-  const std::string fraction = magnitude.fraction();
-  const Term zeros = terms_.repeat(terms_.literal("0"), fraction.empty() ? 1 : 0, kUnbounded);
-  const Term tail = terms_.concat(terms_.literal("." + fraction), zeros);
-  return terms_.concat(terms_.literal(magnitude.whole()), fraction.empty() ? terms_.optional(tail) : tail);
+  const int leading = std::max(-magnitude.point, 0);
+  const std::string rest = magnitude.fraction().substr(leading);
+  const Term tail = terms_.sequence(
+      {terms_.literal("."), zeros(leading, leading), terms_.literal(rest), zeros(rest.empty() ? 1 : 0, kUnbounded)});
+  return terms_.concat(terms_.literal(magnitude.whole()), rest.empty() ? terms_.optional(tail) : tail);
 }
 
 Term Numerals::plain_above(const Decimal& magnitude, bool exclusive) {
   const std::string whole = magnitude.whole();
   const Term longer = terms_.concat(terms_.range('1', '9'), digits(static_cast<int>(whole.size()), kUnbounded));
   return terms_.any_of({terms_.concat(terms_.any_of({longer, digits_above(whole, true)}), fraction_),
-                        terms_.concat(terms_.literal(whole + "."), digits_above(magnitude.fraction(), false)),
+                        terms_.concat(terms_.literal(whole + "."), fractions_above(magnitude)),
                         exclusive ? kNothing : exactly(magnitude)});
 }
 
@@ -143,15 +185,21 @@ Term Numerals::sure_numerals(Term plain, Term scientific) {
   return terms_.any_of({in_range, terms_.all_of({scaled, scientific})});
 }
 
-Numbers Numerals::at_least(const Decimal& bound, bool exclusive) {
-  Term plain = plain_above(bound, exclusive != bound.negative);
-  Term scientific = scientific_above(bound, exclusive != bound.negative);
+// `bound` and the numbers above it, or below it.
+Term Numerals::surely_from(const Decimal& bound, bool upwards) {
+  Term plain = plain_above(bound, upwards == bound.negative);
+  Term scientific = scientific_above(bound, upwards == bound.negative);
   if (bound.negative) {
     plain = terms_.negate(terms_.concat(terms_.literal("-"), plain));
     scientific = terms_.negate(terms_.concat(terms_.literal("-"), scientific));
   }
-  return {sure_numerals(plain, scientific),
-          terms_.negate(sure_numerals(terms_.negate(plain), terms_.negate(scientific)))};
+  return upwards ? sure_numerals(plain, scientific) : sure_numerals(terms_.negate(plain), terms_.negate(scientific));
+}
+
+// The side that excludes the bound starts at the next double, so that none of its numerals rounds to the bound.
+Numbers Numerals::at_least(const Decimal& bound, bool exclusive) {
+  return {surely_from(exclusive ? bound.neighbour(true) : bound, true),
+          terms_.negate(surely_from(exclusive ? bound : bound.neighbour(false), false))};
 }
 
 Numbers Numerals::multiples_of(const Node& divisor) {

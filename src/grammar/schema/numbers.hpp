@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "grammar/automaton/terms.hpp"
 #include "grammar/schema/document.hpp"
@@ -16,7 +17,11 @@ struct Decimal {
 
   /// Refuses a value that is not a number, or has too many digits.
   static Decimal read(const Node& number);
+  static Decimal parse(std::string numeral) { return read({.type = Node::Type::number, .text = std::move(numeral)}); }
 
+  double rounded() const;
+  /// A short decimal that rounds to the double just above or below the one that this rounds to.
+  Decimal neighbour(bool above) const;
   std::string whole() const;
   std::string fraction() const;
 };
@@ -25,7 +30,7 @@ struct Decimal {
 /// Negation swaps them, and output is drawn from the lower one, so it is valid however the keywords are combined.
 struct Numbers {
   Term surely = kAnything;
-  Term possibly = kAnything;  ///< Exact for numerals with no exponent, except for negative zero.
+  Term possibly = kAnything;  ///< Also holds those that an exponent, or rounding to a double, leaves in doubt.
 };
 
 class Numerals {
@@ -43,24 +48,28 @@ class Numerals {
   bool is_empty(const Numbers& numbers);
 
   /// What may be written for one of `numbers`.
-  Term spellings(const Numbers& numbers) { return terms_.all_of({numbers.surely, any_}); }
+  Term spellings(const Numbers& numbers) { return terms_.all_of({numbers.surely, finite_}); }
 
  private:
   Term digits(int least, int most) { return terms_.repeat(terms_.range('0', '9'), least, most); }
+  Term zeros(int least, int most) { return terms_.repeat(terms_.literal("0"), least, most); }
   Term with_sign(Term magnitude) { return terms_.concat(terms_.optional(terms_.literal("-")), magnitude); }
   Term digits_above(std::string_view bound, bool same_length);
+  Term fractions_above(const Decimal& magnitude);
   Term exactly(const Decimal& magnitude);
   Term plain_above(const Decimal& magnitude, bool exclusive);
   Term exponents(int least, int most);
   Term scientific_above(const Decimal& magnitude, bool exclusive);
   Term sure_numerals(Term plain, Term scientific);
+  Term surely_from(const Decimal& bound, bool upwards);
+  Term finite_magnitudes();
 
   Terms& terms_;
   Term whole_;
   Term fraction_;  ///< Optional.
   Term mantissa_;
-  Term any_;
-  Term plain_;  ///< With no exponent, and not negative zero.
+  Term finite_;  ///< As a double.
+  Term plain_;   ///< With no exponent, and not negative zero.
   Term with_exponent_;
 };
 

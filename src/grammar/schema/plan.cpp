@@ -1,18 +1,21 @@
 #include "grammar/schema/plan.hpp"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/utf8.hpp"
 
 namespace impasto::grammar {
 namespace {
 
 constexpr size_t kMostNeeds = 8;
 constexpr size_t kMostKeyClasses = 256;
-constexpr size_t kMostSetItems = 4096;
+constexpr size_t kMostSetStrings = 4096;
+constexpr size_t kMostSetNumerals = 1024;
 
 /// A need that some key or item is in a position to meet.
 struct OpenNeed {
@@ -25,6 +28,32 @@ Needs all_needs(size_t count) {
     throw TooComplex(fmt::format("a value must contain more than {} different kinds of item or key", kMostNeeds));
   }
   return (1 << count) - 1;
+}
+
+[[noreturn]] void refuse_set(const Node& unique) {
+  refuse(unique,
+         fmt::format("is supported only for items from a fixed set of up to {} strings, {} numerals, booleans and "
+                     "null; give the items an enum, or remove it (in Pydantic, use list instead of set) and drop "
+                     "duplicates afterwards",
+                     kMostSetStrings, kMostSetNumerals));
+}
+
+/// Every text that `term` matches. Refuses `unique` if there are more than `most`.
+std::vector<std::string> list_matches(Terms& terms, Term term, size_t most, const Node& unique) {
+  std::vector<std::string> matches;
+  for (std::vector<std::pair<std::string, Term>> open = {{"", term}}; !open.empty();) {
+    const auto [prefix, rest] = std::move(open.back());
+    open.pop_back();
+    if (terms.is_nullable(rest)) matches.push_back(prefix);
+    for (const Edge& edge : terms.edges(rest)) {
+      for (char32_t c = edge.first; c <= edge.last && !terms.is_empty(edge.next); ++c) {
+        terms.budget().spend(1 + prefix.size() / 64);
+        append_utf8(open.emplace_back(prefix, edge.next).first, c);
+        if (matches.size() + open.size() > most) refuse_set(unique);
+      }
+    }
+  }
+  return matches;
 }
 
 class Planner {
@@ -57,13 +86,17 @@ class Planner {
     return known->second;
   }
 
+  std::vector<Term> words(const Form& form) {
+    std::vector<Term> result;
+    if ((form.words & Form::kNull) != 0) result.push_back(text_.literal("null"));
+    if ((form.words & Form::kFalse) != 0) result.push_back(text_.literal("false"));
+    if ((form.words & Form::kTrue) != 0) result.push_back(text_.literal("true"));
+    return result;
+  }
+
   ValuePlan value(const Form& form) {
-    const auto word = [&](uint8_t bit, std::string_view text) {
-      return (form.words & bit) != 0 ? text_.literal(text) : kNothing;
-    };
-    ValuePlan result{.scalars = text_.any_of({word(Form::kNull, "null"), word(Form::kFalse, "false"),
-                                              word(Form::kTrue, "true"), schemas_.numerals().spellings(form.numbers)}),
-                     .strings = form.strings};
+    ValuePlan result{.scalars = text_.any_of({text_.any_of(words(form)), schemas_.numerals().spellings(form.numbers)}),
+                     .strings = form.strings.surely};
     text_.shortest(result.scalars);  // now, while a refusal can still name the place
     strings_.shortest(result.strings);
     for (const ArrayShape& shape : form.arrays) {
@@ -115,25 +148,31 @@ class Planner {
 
   ObjectPlan set(const ArrayShape& shape) {
     const Form& item = schemas_.form(shape.rest);
-    const bool only_strings =
-        item.words == 0 && item.arrays.empty() && item.objects.empty() && schemas_.numerals().is_empty(item.numbers);
-    if (!only_strings || !strings_.is_literal(item.strings) || !shape.prefix.empty() || !shape.needs.empty()) {
-      refuse(*shape.unique, "is supported only when the items are an enum of strings; remove it and check afterwards");
+    if (!shape.prefix.empty() || !shape.needs.empty()) {
+      refuse(*shape.unique,
+             "is not supported together with a tuple or contains; remove it and drop duplicates afterwards");
     }
+    if (!item.arrays.empty() || !item.objects.empty()) refuse_set(*shape.unique);
     ObjectPlan result{.least = shape.least, .most = shape.most, .is_set = true};
-    for (std::vector<std::pair<Term, Term>> open = {{kEmptyText, item.strings}}; !open.empty();) {
-      const auto [prefix, rest] = open.back();
-      open.pop_back();
-      if (strings_.is_nullable(rest)) result.slots.push_back(slot(prefix, kAnyValue, {}));
-      if (result.slots.size() > kMostSetItems) {
-        refuse(*shape.unique, fmt::format("is supported for an enum of up to {} strings", kMostSetItems));
-      }
-      for (const Edge& edge : strings_.edges(rest)) {
-        for (char32_t c = edge.first; c <= edge.last; ++c) {
-          open.emplace_back(strings_.concat(prefix, strings_.range(c, c)), edge.next);
-        }
-      }
+    for (const std::string& text : list_matches(strings_, item.strings.surely, kMostSetStrings, *shape.unique)) {
+      result.slots.push_back(slot(strings_.literal(text), kAnyValue, {}));
     }
+    for (const Term bare : bare_items(item, *shape.unique)) {
+      result.slots.push_back(
+          {.keys = bare, .key_cost = text_.shortest(bare), .is_bare = true, .choices = choices(kAnyValue, {})});
+    }
+    return result;
+  }
+
+  // A term for each value that is no string. Numerals such as 1 and 1.0 share one.
+  std::vector<Term> bare_items(const Form& item, const Node& unique) {
+    std::map<double, std::vector<Term>> numbers;
+    const Term numerals = schemas_.numerals().spellings(item.numbers);
+    for (const std::string& numeral : list_matches(text_, numerals, kMostSetNumerals, unique)) {
+      numbers[Decimal::parse(numeral).rounded()].push_back(text_.literal(numeral));
+    }
+    std::vector<Term> result = words(item);
+    for (const auto& number : numbers) result.push_back(text_.any_of(number.second));
     return result;
   }
 

@@ -33,7 +33,8 @@ struct Slot {
   Cost key_cost = 0;
   bool required = false;
   bool repeats = false;
-  int32_t list = 0;  ///< Slots of the same list, unless it is 0, are adjacent and must be written in their order.
+  bool is_bare = false;  ///< A set's item that is no string, so `keys` is a term of plain text and takes no quotes.
+  int32_t list = 0;      ///< Slots of the same list, unless it is 0, are adjacent and must be written in their order.
   std::vector<Choice> choices;
 };
 
@@ -42,7 +43,7 @@ struct ObjectPlan {
   Needs needs = 0;
   int32_t least = 0;
   int32_t most = kUnbounded;
-  bool is_set = false;  ///< An array of distinct strings, which is matched like an object's keys with no values.
+  bool is_set = false;  ///< An array of distinct scalars, which is matched like an object's keys with no values.
 };
 
 struct ValuePlan {

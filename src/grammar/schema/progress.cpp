@@ -13,7 +13,7 @@ int32_t next_count(int32_t count, int32_t least, int32_t most) {
 
 /// With its quotes, its colon and a comma.
 Cost member_cost(const ObjectPlan& plan, const Slot& slot, const Choice& choice, ValueCosts costs) {
-  return plus(slot.key_cost + 3, plan.is_set ? 0 : plus(1, costs[choice.value]));
+  return plus(slot.key_cost + (slot.is_bare ? 1 : 3), plan.is_set ? 0 : plus(1, costs[choice.value]));
 }
 
 }  // namespace

@@ -69,6 +69,7 @@ Schema Reader::read(const Node& node) {
   for (const auto& keyword : node.children) {
     if (!sole_keyword || keyword.get() == sole_keyword) {
       schemas_.enter(*keyword);
+      warn_if_later(*keyword);
       conditions.push_back(schemas_.label(applicator(*keyword), *keyword));
     } else if (is_assertion(keyword->key) || is_one_of(keyword->key, {"allOf", "anyOf", "oneOf", "not", "if", "enum",
                                                                       "const", "dependencies", "propertyNames"})) {
@@ -83,6 +84,27 @@ std::vector<Schema> Reader::read_list(const Node& list) {
   std::vector<Schema> schemas;
   for (const auto& child : children_of(list, Type::array)) schemas.push_back(read(*child));
   return schemas;
+}
+
+void Reader::warn_if_later(const Node& keyword) {
+  const std::string& name = keyword.key;
+  int first_draft = 0;
+  if (is_one_of(name, {"allOf", "anyOf", "oneOf", "not", "multipleOf", "minProperties", "maxProperties"})) {
+    first_draft = 4;
+  } else if (is_one_of(name, {"const", "contains", "propertyNames"})) {
+    first_draft = 6;
+  } else if (name == "if") {
+    first_draft = 7;
+  } else if (is_one_of(name, {"dependentRequired", "dependentSchemas", "minContains", "unevaluatedItems",
+                              "unevaluatedProperties"})) {
+    first_draft = 2019;
+  } else if (name == "prefixItems") {
+    first_draft = 2020;
+  }
+  if (first_draft <= references_.draft()) return;
+  schemas_.warn(keyword,
+                fmt::format("is not in draft {}, whose validators ignore it; declare draft {} or later in $schema",
+                            references_.draft(), first_draft));
 }
 
 Schema Reader::applicator(const Node& keyword) {
@@ -154,7 +176,7 @@ Schema Reader::dependencies(const Node& keyword) {
     if (lists_keys) add_required(*dependency, present);
     const Schema met =
         schemas_.all_of({schemas_.atom({.objects = {std::move(present)}}), lists_keys ? kAnyValue : read(*dependency)});
-    conditions.push_back(schemas_.any_of({schemas_.atom(std::move(absent)), met}));
+    conditions.push_back(schemas_.label(schemas_.any_of({schemas_.atom(std::move(absent)), met}), keyword));
   }
   return schemas_.all_of(std::move(conditions));
 }
@@ -165,7 +187,7 @@ Schema Reader::constant(const Node& value) {
     case Type::null: form.words = Form::kNull; break;
     case Type::boolean: form.words = value.is_true() ? Form::kTrue : Form::kFalse; break;
     case Type::number: form.numbers = schemas_.numerals().equal_to(value); break;
-    case Type::string: form.strings = schemas_.strings().literal(value.text); break;
+    case Type::string: form.strings.surely = form.strings.possibly = schemas_.strings().literal(value.text); break;
     case Type::array: {
       const auto size = static_cast<int32_t>(value.children.size());
       form.arrays.push_back({.least = size, .most = size});

@@ -24,6 +24,7 @@ class Reader {
   Schema read(const Node& node);
   Schema read(const Node* node) { return node ? read(*node) : kAnyValue; }
   std::vector<Schema> read_list(const Node& list);
+  void warn_if_later(const Node& keyword);
   Schema applicator(const Node& keyword);
   Schema reference(const Node& keyword);
   Schema exactly_one(const Node& keyword);
@@ -38,9 +39,9 @@ class Reader {
   Form assertions(const Node& node);
   Form of_types(const Node* keyword);
   Numbers numbers(const Node& node);
-  Term strings(const Node& node, Term formatted);
+  Strings strings(const Node& node, const Strings& formatted);
   Term pattern(const Node& keyword, const std::string& text);
-  Term format(const Node& keyword);
+  Strings format(const Node& keyword);
   ArrayShape array(const Node& node);
   void add_contains(const Node& keyword, ArrayShape& shape);
   ObjectShape object(const Node& node);
@@ -54,7 +55,7 @@ class Reader {
   std::unordered_map<const Node*, Schema> placeholders_;
   std::vector<const Node*> unread_targets_;
   std::map<std::string, Term> patterns_;
-  std::map<std::string, Term> formats_;
+  std::map<std::string, Strings> formats_;
   int32_t lists_read_ = 0;
 };
 

@@ -118,7 +118,9 @@ Form Schemas::normalize(Schema schema) {
     case Kind::with_keys: break;
   }
   Form result = Form::everything();
-  result.objects.front().rules.push_back({strings().negate(form(operands.front()).strings), kNoValue});
+  const Strings& keys = form(operands.front()).strings;
+  result.objects.front().rules.push_back({strings().negate(keys.surely), kNoValue});
+  result.narrowed = keys.surely != keys.possibly;
   return result;
 }
 
@@ -126,7 +128,12 @@ Form Schemas::normalize(Schema schema) {
 Form Schemas::conjunction(const std::vector<Schema>& conditions) {
   Form result = Form::everything();
   for (const Schema condition : conditions) {
-    if (kind_of(condition) != Kind::negation) result = intersect(result, form(condition));
+    if (kind_of(condition) == Kind::negation) continue;
+    const Form& part = form(condition);
+    const Node* whole = place_;
+    if (part.arrays.size() > 1 || part.objects.size() > 1) enter(condition);  // it is what multiplies the shapes
+    result = intersect(result, part);
+    place_ = whole;
   }
   for (const Schema condition : conditions) {
     if (kind_of(condition) == Kind::negation) result = subtract(std::move(result), form(keys_[condition][1]));
@@ -138,14 +145,16 @@ Form Schemas::disjunction(const std::vector<Schema>& options) {
   Form result;
   std::vector<Term> surely;
   std::vector<Term> possibly;
-  std::vector<Term> texts;
+  std::vector<Term> sure_texts;
+  std::vector<Term> possible_texts;
   for (const Schema option : options) {
     const Form& part = form(option);
     result.words |= part.words;
     result.narrowed |= part.narrowed;
     surely.push_back(part.numbers.surely);
     possibly.push_back(part.numbers.possibly);
-    texts.push_back(part.strings);
+    sure_texts.push_back(part.strings.surely);
+    possible_texts.push_back(part.strings.possibly);
     for (const ArrayShape& shape : part.arrays) include(result.arrays, shape);
     for (const ObjectShape& shape : part.objects) {
       budget().spend(4 * shape.properties.size());
@@ -154,7 +163,7 @@ Form Schemas::disjunction(const std::vector<Schema>& options) {
   }
   Terms& numerals = syntax_.lexicon.text;
   result.numbers = {numerals.any_of(std::move(surely)), numerals.any_of(std::move(possibly))};
-  result.strings = strings().any_of(std::move(texts));
+  result.strings = {strings().any_of(std::move(sure_texts)), strings().any_of(std::move(possible_texts))};
   return result;
 }
 
@@ -185,7 +194,8 @@ std::vector<Shape> Schemas::intersect(const std::vector<Shape>& a, const std::ve
 Form Schemas::intersect(const Form& a, const Form& b) {
   return {.words = static_cast<uint8_t>(a.words & b.words),
           .numbers = numerals_.both(a.numbers, b.numbers),
-          .strings = strings().all_of({a.strings, b.strings}),
+          .strings = {strings().all_of({a.strings.surely, b.strings.surely}),
+                      strings().all_of({a.strings.possibly, b.strings.possibly})},
           .arrays = intersect(a.arrays, b.arrays),
           .objects = intersect(a.objects, b.objects),
           .narrowed = a.narrowed || b.narrowed};
@@ -213,14 +223,18 @@ std::vector<Shape> Schemas::subtract(std::vector<Shape> shapes, const Shape& rem
 }
 
 Form Schemas::subtract(Form form, const Form& removed) {
-  if (removed.narrowed) throw TooComplex("it negates a part that has too many alternative shapes");
+  if (removed.narrowed) {
+    throw TooComplex("it negates a part that has too many alternative shapes, or a format in propertyNames");
+  }
   form.words &= ~removed.words;
   if (!numerals_.is_empty(numerals_.both(form.numbers, removed.numbers))) {
     form.numbers = numerals_.both(form.numbers, numerals_.negate(removed.numbers));
   }
-  if (!strings().is_empty(strings().all_of({form.strings, removed.strings}))) {
-    form.strings = strings().without(form.strings, removed.strings);
-  }
+  const auto less = [&](Term texts, Term others) {
+    return strings().is_empty(strings().all_of({texts, others})) ? texts : strings().without(texts, others);
+  };
+  form.strings = {less(form.strings.surely, removed.strings.possibly),
+                  less(form.strings.possibly, removed.strings.surely)};
   bool narrowed = false;
   for (const ArrayShape& shape : removed.arrays) form.arrays = subtract(std::move(form.arrays), shape, narrowed);
   for (const ObjectShape& shape : removed.objects) form.objects = subtract(std::move(form.objects), shape, narrowed);
@@ -252,7 +266,7 @@ bool Schemas::is_surely_empty(Schema schema) {
   const Form& values = form(schema);
   const auto is_empty = [&](const auto& shape) { return is_surely_empty(shape); };
   entry.surely_empty = false;  // for a shape that holds itself
-  entry.surely_empty = !values.narrowed && values.words == 0 && strings().is_empty(values.strings) &&
+  entry.surely_empty = !values.narrowed && values.words == 0 && strings().is_empty(values.strings.possibly) &&
                        numerals_.is_empty(values.numbers) && std::ranges::all_of(values.arrays, is_empty) &&
                        std::ranges::all_of(values.objects, is_empty);
   --probe_depth_;
