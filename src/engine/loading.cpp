@@ -141,7 +141,7 @@ Token find_end_of_turn(const LoadedModel& model) {
 
 /// The folder's own name, or in the Hub's cache all from the repository's on.
 std::string name_of_checkpoint(const std::filesystem::path& folder) {
-  const std::filesystem::path path = canonical(folder);
+  const std::filesystem::path path = (absolute(folder) / "").lexically_normal().parent_path();
   const size_t repository = path.string().rfind("/models--");
   return repository == std::string::npos ? path.filename().string() : path.string().substr(repository + 1);
 }
