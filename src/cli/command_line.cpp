@@ -73,9 +73,10 @@ std::vector<std::string> words_of(const CLI::App& app, const std::string& flag) 
 }
 
 template <typename Choice>
-void add_choice(CLI::App& app, const std::string& flag, Choice& target, std::map<std::string, Choice> choices,
+void add_choice(CLI::App& app, const std::string& flag, Choice& target, const std::map<std::string, Choice>& choices,
                 const std::string& help) {
   std::vector<std::string> names;
+  names.reserve(choices.size());
   for (const auto& choice : choices) names.push_back(choice.first);
   app.add_option_function<std::string>(
          flag, [&target, choices](const std::string& name) { target = choices.at(name); }, help)

@@ -19,7 +19,7 @@ int report(std::string message, int status) {
 int main(int argc, char** argv) {
   namespace cli = impasto::cli;
   try {
-    return std::visit([](auto command) { return cli::run(std::move(command)); },
+    return std::visit([](auto&& command) { return cli::run(std::forward<decltype(command)>(command)); },
                       cli::parse_command_line({argv + 1, argv + argc}));
   } catch (const impasto::Error& error) {
     return report(error.what(), error.kind() == impasto::ErrorKind::invalid_argument ? 2 : 1);

@@ -1,6 +1,8 @@
 #include "core/config.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include <nlohmann/json.hpp>
 
@@ -103,7 +105,7 @@ std::string Config::text(std::string_view key, std::optional<std::string_view> f
 std::vector<std::string> Config::texts(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return {};
-  if (!value->is_array() || !std::all_of(value->begin(), value->end(), std::mem_fn(&Json::is_string))) {
+  if (!value->is_array() || !std::ranges::all_of(*value, std::mem_fn(&Json::is_string))) {
     refuse(key, "it must be a list of strings");
   }
   return value->get<std::vector<std::string>>();
@@ -113,7 +115,7 @@ std::vector<int> Config::counts(std::string_view key) const {
   const Json* value = find(key);
   if (value == nullptr) return {};
   if (!value->is_array()) return {count(key)};
-  if (!std::all_of(value->begin(), value->end(), [](const Json& item) { return is_integer_from(item, 0); })) {
+  if (!std::ranges::all_of(*value, [](const Json& item) { return is_integer_from(item, 0); })) {
     refuse(key, fmt::format("it must hold whole numbers from 0 to {}", kMostSize));
   }
   return value->get<std::vector<int>>();

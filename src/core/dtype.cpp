@@ -55,19 +55,19 @@ uint16_t float_to_f16(float value) {
 
 void read_floats(const void* source, DType dtype, std::span<float> values) {
   switch (dtype) {
-    case DType::f32: return read_as<float>(source, values, [](float x) { return x; });
-    case DType::f16: return read_as<uint16_t>(source, values, f16_to_float);
-    case DType::bf16: return read_as<uint16_t>(source, values, bf16_to_float);
-    case DType::i32: return read_as<int32_t>(source, values, [](int32_t x) { return static_cast<float>(x); });
+    case DType::f32: read_as<float>(source, values, [](float x) { return x; }); break;
+    case DType::f16: read_as<uint16_t>(source, values, f16_to_float); break;
+    case DType::bf16: read_as<uint16_t>(source, values, bf16_to_float); break;
+    case DType::i32: read_as<int32_t>(source, values, [](int32_t x) { return static_cast<float>(x); }); break;
   }
 }
 
 void write_floats(std::span<const float> values, DType dtype, void* target) {
   switch (dtype) {
-    case DType::f32: return write_as(values, target, [](float x) { return x; });
-    case DType::f16: return write_as(values, target, float_to_f16);
-    case DType::bf16: return write_as(values, target, float_to_bf16);
-    case DType::i32: return write_as(values, target, [](float x) { return static_cast<int32_t>(x); });
+    case DType::f32: write_as(values, target, [](float x) { return x; }); break;
+    case DType::f16: write_as(values, target, float_to_f16); break;
+    case DType::bf16: write_as(values, target, float_to_bf16); break;
+    case DType::i32: write_as(values, target, [](float x) { return static_cast<int32_t>(x); }); break;
   }
 }
 

@@ -14,7 +14,8 @@ int qwen_window(const Config& config, int index, int layers, QwenGeneration gene
   if (!config.flag("use_sliding_window", false) || config.has_null("sliding_window")) return 0;
   const std::vector<bool> sliding = read_sliding_layers(config, layers);
   const int first_sliding = generation == QwenGeneration::qwen3_moe ? 0 : config.count("max_window_layers", 28);
-  return (sliding.empty() ? index >= first_sliding : sliding[index]) ? config.size("sliding_window", 4096) : 0;
+  const bool is_sliding = sliding.empty() ? index >= first_sliding : sliding[index];
+  return is_sliding ? config.size("sliding_window", 4096) : 0;
 }
 
 Attention load_qwen_attention(const Config& config, const Weights& weights, const TransformerSizes& sizes,

@@ -159,6 +159,7 @@ TEST_F(Block, SendsDraftsAtTheIntervalWithoutChangingAnything) {
   options.diffusion_unmasking_interval = 3;
   EXPECT_EQ(run(echo), plain);
   std::vector<int> steps;
+  steps.reserve(model.drafts.size());
   for (const auto& draft : model.drafts) steps.push_back(draft.step);
   EXPECT_EQ(steps, (std::vector{0, 1, 3, 6, 7}));
   EXPECT_FALSE(model.drafts[0].positions[0].is_shown);

@@ -25,7 +25,7 @@ Vector scores_of(Vector logits, bool sigmoid) {
 std::vector<int> best_first(const Vector& ranks) {
   std::vector<int> order(ranks.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, [&](int a, int b) { return ranks[a] > ranks[b]; });
+  std::ranges::sort(order, [&](int a, int b) { return ranks[a] != ranks[b] ? ranks[a] > ranks[b] : a < b; });
   return order;
 }
 

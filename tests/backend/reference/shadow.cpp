@@ -78,7 +78,7 @@ std::string compare(const Tensor& tensor, ptrdiff_t lead, std::span<const Approx
     const auto col = static_cast<int>(offset % tensor.stride);
     (offset >= 0 && row < tensor.rows && col < tensor.cols ? inside : outside).add(row, col, expected[i], actual[i]);
   }
-  const std::string guards = outside.describe("guard elements overwritten");
+  std::string guards = outside.describe("guard elements overwritten");
   if (inside.describe("").empty()) return guards;
   const auto unsampled = std::ranges::count(expected, kInfinity, &Approx::error);
   return inside.describe(fmt::format("wrong of {} compared", tensor.elements() - unsampled)) + guards;
