@@ -27,9 +27,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 # Bottom layer first: a module may use only those before it.
 set(IMPASTO_LAYERS core backend text checkpoint cache models grammar decode engine cli)
 foreach(layer IN LISTS IMPASTO_LAYERS)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
 
 if(IMPASTO_TESTS)

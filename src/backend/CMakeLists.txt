@@ -1,8 +1,5 @@
+add_subdirectory(cpu)
+add_subdirectory(cuda)
+
 add_library(impasto_backend INTERFACE)
-target_link_libraries(impasto_backend INTERFACE impasto_core)
-foreach(device cpu cuda)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${device}/CMakeLists.txt)
-    add_subdirectory(${device})
-    target_link_libraries(impasto_backend INTERFACE impasto_${device})
-  endif()
-endforeach()
+target_link_libraries(impasto_backend INTERFACE impasto_core impasto_cpu impasto_cuda)
