@@ -3,8 +3,9 @@
 #include <new>
 #include <string>
 
-#include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/flags.hpp"
+#include "impasto/error.hpp"
 
 namespace {
 
@@ -17,10 +18,8 @@ int report(std::string message, int status) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  namespace cli = impasto::cli;
   try {
-    return std::visit([](auto&& command) { return cli::run(std::forward<decltype(command)>(command)); },
-                      cli::parse_command_line({argv + 1, argv + argc}));
+    return impasto::cli::run_command_line({argv + 1, argv + argc});
   } catch (const impasto::Error& error) {
     return report(error.what(), error.kind() == impasto::ErrorKind::invalid_argument ? 2 : 1);
   } catch (const std::bad_alloc&) {

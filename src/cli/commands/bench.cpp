@@ -1,11 +1,19 @@
 #include <iterator>
 
-#include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/generation_flags.hpp"
+#include "cli/load_flags.hpp"
 #include "core/error.hpp"
+#include "impasto/benchmark.hpp"
 
 namespace impasto::cli {
 namespace {
+
+struct BenchCommand {
+  BenchmarkOptions options;
+  bool json = false;
+  bool profile = false;
+};
 
 std::string summary(const BenchmarkOptions& options, const BenchmarkResult& result) {
   std::string text;
@@ -42,8 +50,6 @@ std::string phase_table(const BenchmarkResult& result) {
   return text;
 }
 
-}  // namespace
-
 int run(BenchCommand command) {
   attach_console(command.options.load.source, true);
   const BenchmarkResult result = benchmark(command.options);
@@ -56,4 +62,26 @@ int run(BenchCommand command) {
   return 0;
 }
 
+void define(const Flags& flags) {
+  const auto command = std::make_shared<BenchCommand>();
+  BenchmarkOptions& options = command->options;
+  flags.value("--prompt-tokens", options.prompt_tokens, "The length of the random prompt").shows_default();
+  flags.value("--steps", options.steps, "The most steps to time after each prompt").shows_default();
+  flags.value("--repeats", options.repeats, "How many runs the medians are of").shows_default();
+  flags.value("--batch", options.batch, "How many requests run together").shows_default();
+  flags.value("--commit-tokens", options.commit_tokens, "Makes each rolling step commit this many tokens");
+  flags.toggle("--random-weights", options.random_weights, "Reads only the model's config.json");
+  flags.toggle("--profile", command->profile, "Prints the time of each phase, as for every diffusion model");
+  flags.toggle("--json", command->json, "Prints the result as one JSON object");
+  add_load_flags(flags, options.load);
+  add_generation_flags(flags);
+  flags.runs([=] {
+    command->options.generation = read_generation_flags(flags);
+    return run(*command);
+  });
+}
+
+const Command kCommand("bench", "Times a checkpoint, or a bare config.json with random weights", define);
+
+}  // namespace
 }  // namespace impasto::cli

@@ -3,15 +3,32 @@
 
 #include <unistd.h>
 
-#include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/generation_flags.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/live_view.hpp"
+#include "cli/load_flags.hpp"
 #include "core/error.hpp"
 #include "core/utf8.hpp"
+#include "impasto/model.hpp"
 
 namespace impasto::cli {
 namespace {
+
+struct GenerateCommand {
+  LoadOptions load;
+  GenerationOptions options;
+  std::vector<std::string> prompts;
+  std::optional<std::string> prompt_file;
+  std::optional<std::string> system;
+  bool raw = false;
+  bool chat = false;
+  bool describe_schema = false;
+  bool json = false;
+  bool verbose = true;
+  bool live_view = true;
+  bool is_text = true;
+};
 
 constexpr std::string_view kRule = "==========\n";
 
@@ -184,8 +201,6 @@ class Session {
   bool is_live_;
 };
 
-}  // namespace
-
 int run(GenerateCommand command) {
   attach_console(command.load.source, command.verbose);
   check_option_values(command.options);  // before a download, not after it
@@ -197,4 +212,35 @@ int run(GenerateCommand command) {
   return is_chat ? session.converse() : session.answer_once();
 }
 
+void define(const Flags& flags) {
+  const auto command = std::make_shared<GenerateCommand>();
+  const Flag prompt = flags.words("--prompt", Words::many, "What to answer; each value is a message of its own");
+  flags.value("--prompt-file", command->prompt_file, "Reads the prompt from a file; - is standard input")
+      .excludes(prompt);
+  const Flag system = flags.value("--system", command->system, "A system message");
+  const Flag chat = flags.toggle("--chat", command->chat, "Converses, a line at a time, until an empty line");
+  flags.toggle("--raw", command->raw, "Continues the prompt as it is, with no chat template")
+      .excludes(system)
+      .excludes(chat);
+  flags.toggle("--describe-schema", command->describe_schema,
+               "Adds the JSON schema to the last message; otherwise the model never sees it");
+  flags.toggle("--json", command->json, "Prints the result as one JSON object");
+  flags.toggle("--verbose,!--no-verbose", command->verbose, "Shows the device, the prompt and the rates (the default)");
+  flags.toggle("--live,!--no-live", command->live_view,
+               "Shows a diffusion canvas as it resolves, on a terminal (the default)");
+  flags.choice("--output-modality", command->is_text, {{"text", true}}, {}).group("");
+  add_load_flags(flags, command->load);
+  add_generation_flags(flags);
+  add_absent_flags(flags);
+  flags.runs([=] {
+    refuse_absent_flags(flags);
+    command->prompts = flags.given("--prompt");
+    command->options = read_generation_flags(flags);
+    return run(*command);
+  });
+}
+
+const Command kCommand("generate", "Writes a reply to a prompt", define);
+
+}  // namespace
 }  // namespace impasto::cli

@@ -1,16 +1,19 @@
+#include <algorithm>
+#include <array>
 #include <iostream>
 #include <string>
 
-#include "cli/commands.hpp"
 #include "cli/console.hpp"
+#include "cli/generation_flags.hpp"
 #include "core/error.hpp"
 #include "core/utf8.hpp"
 #include "impasto/constraint.hpp"
 
 namespace impasto::cli {
+namespace {
 
-int run(const CheckCommand& command) {
-  const Constraint constraint(command.options);
+int run(const GenerationOptions& options) {
+  const Constraint constraint(options);
   for (const std::string& warning : constraint.warnings()) print_aside(fmt::format("Warning: {}\n", warning));
 
   std::ios::sync_with_stdio(false);
@@ -23,4 +26,15 @@ int run(const CheckCommand& command) {
   return 0;
 }
 
+void define(const Flags& flags) {
+  constexpr std::array kNames = {"json_schema", "any_key_order", "regex", "choice", "grammar"};
+  for (const OptionInfo& info : describe_options()) {
+    if (std::ranges::count(kNames, info.name) > 0) add_table_flag(flags, info);
+  }
+  flags.runs([=] { return run(read_generation_flags(flags)); });
+}
+
+const Command kCommand("check", "Prints accept or reject for each line of standard input, under a constraint", define);
+
+}  // namespace
 }  // namespace impasto::cli

@@ -1,0 +1,97 @@
+#include "cli/generation_flags.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/format.h>
+
+#include "cli/words.hpp"
+#include "core/error.hpp"
+
+namespace impasto::cli {
+namespace {
+
+struct AbsentFeature {
+  std::vector<std::string_view> flags;
+  std::string_view reason;
+};
+
+const std::array<AbsentFeature, 5> kAbsentFeatures = {{
+    {{"--image", "--audio", "--video", "--fps", "--resize-shape"}, "Impasto's models are text-only"},
+    {{"--max-kv-size", "--kv-bits", "--kv-quant-scheme", "--kv-group-size", "--quantized-kv-start"},
+     "Impasto keeps the whole key-value cache, unquantized"},
+    {{"--draft-model", "--draft-kind", "--draft-block-size"}, "Impasto takes no draft model"},
+    {{"--adapter-path"}, "Impasto takes no adapter; merge it into the weights"},
+    {{"--task", "--output", "--size", "--guidance", "--prompt-expansion-model"}, "Impasto makes no images"},
+}};
+
+/// Their defaults, which ask for nothing.
+constexpr std::array<std::string_view, 5> kIdleSettings = {"--fps 2", "--fps 2.0", "--kv-group-size 64",
+                                                           "--kv-quant-scheme uniform", "--quantized-kv-start 5000"};
+
+std::string to_flag(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return "--" + name;
+}
+
+constexpr std::array kJsonFlags = {"--processor-kwargs", "--gen-kwargs"};
+
+}  // namespace
+
+void add_table_flag(const Flags& flags, const OptionInfo& info) {
+  std::string names = to_flag(info.name);
+  for (const std::string& alias : info.aliases) {
+    if (!flags.has(to_flag(alias))) names += "," + to_flag(alias);
+  }
+  const std::string help =
+      info.fallback.empty() ? info.help : fmt::format("{} (default: {})", info.help, info.fallback);
+  const Words count = info.arity == OptionInfo::Arity::none  ? Words::none
+                      : info.arity == OptionInfo::Arity::one ? Words::one
+                                                             : Words::many;
+  flags.words(names, count, help)
+      .takes(info.value)
+      .group(info.decoders.empty() ? "Generation" : "Generation, for some decoders");
+}
+
+void add_generation_flags(const Flags& flags) {
+  for (const OptionInfo& info : describe_options()) add_table_flag(flags, info);
+  for (const char* name : kJsonFlags) {
+    flags.words(name, Words::one_each_time, "Options as a JSON object; they override the flags")
+        .takes("JSON")
+        .group("Generation");
+  }
+}
+
+GenerationOptions read_generation_flags(const Flags& flags) {
+  GenerationOptions options;
+  for (const OptionInfo& info : describe_options()) {
+    std::vector<std::string> words = flags.given(to_flag(info.name));
+    if (words.empty()) continue;
+    if (info.arity != OptionInfo::Arity::many) words = {words.back()};
+    for (std::string& word : words) word = resolve_word(info.name, word);
+    set_option(options, info.name, words);
+  }
+  for (const char* name : kJsonFlags) {
+    for (const std::string& object : flags.given(name)) set_options(options, object);
+  }
+  return options;
+}
+
+void add_absent_flags(const Flags& flags) {
+  for (const AbsentFeature& feature : kAbsentFeatures) {
+    for (const std::string_view name : feature.flags) flags.words(std::string(name), Words::any, {}).group("");
+  }
+}
+
+void refuse_absent_flags(const Flags& flags) {
+  for (const AbsentFeature& feature : kAbsentFeatures) {
+    for (const std::string_view name : feature.flags) {
+      const std::vector<std::string> words = flags.given(std::string(name));
+      if (words.empty() || std::ranges::count(kIdleSettings, fmt::format("{} {}", name, fmt::join(words, " "))) > 0)
+        continue;
+      fail(ErrorKind::invalid_argument, "{} cannot be used: {}", name, feature.reason);
+    }
+  }
+}
+
+}  // namespace impasto::cli
