@@ -7,35 +7,12 @@
 #include <vector>
 
 #include "impasto/error.hpp"
+#include "impasto/load.hpp"
 #include "impasto/options.hpp"
 #include "impasto/processor.hpp"
 #include "impasto/result.hpp"
 
 namespace impasto {
-
-enum class Device : uint8_t { automatic, cpu, cuda };
-
-/// The type of the key-value cache and, on a GPU, of weights and activations. The CPU always computes in float32 on
-/// the weights as they are stored.
-enum class Precision : uint8_t { automatic, float32, float16, bfloat16 };
-
-struct LoadOptions {
-  Source source;
-  Device device = Device::automatic;  ///< The GPU if there is one that the model fits; a notice says why not.
-  Precision dtype = Precision::automatic;
-  int threads = 0;  ///< 0 is one per core.
-  bool mlock = false;
-};
-
-struct ModelInfo {
-  std::string model_type;
-  std::vector<DecoderKind> decoders;  ///< Those that it can be run with; its own is first.
-  int vocabulary = 0;
-  int context = 0;
-  std::string device;  ///< For people.
-  std::string dtype;
-  uint64_t weight_bytes = 0;
-};
 
 class Engine;
 struct Job;

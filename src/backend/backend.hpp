@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backend/program.hpp"
+#include "core/weight_format.hpp"
 
 namespace impasto {
 
@@ -27,12 +28,26 @@ class Matrix {
   int rows() const { return rows_; }
   int cols() const { return cols_; }
   size_t bytes() const { return bytes_; }
+  /// Whether it uses the host memory that it was loaded from, which must then outlive it.
+  virtual bool borrows_parts() const { return false; }
 
  private:
   int rows_;
   int cols_;
   size_t bytes_;
 };
+
+/// Packed weights stay packed. A product may round each weight to the activation type, and unless the back end's type
+/// is float32, a CPU may round its input to 8-bit integers, with a scale for each aligned 128 columns or fewer.
+struct MatrixOptions {
+  /// A product takes round_input() of each input row, for parts in fp8, mxfp8 and nvfp4. Between the two products of an
+  /// expert, any scale that does not overflow will do.
+  bool rounds_input = false;
+  /// Also read by EmbedOp or MixOp, and not only by products.
+  bool is_table = false;
+};
+
+inline constexpr int kViewRows = 256;
 
 struct BackendOptions {
   /// The type of the key-value cache and, on a GPU, of weights and activations. Absent: the back end's best for
@@ -60,7 +75,7 @@ class Backend {
   virtual std::string description() const = 0;
   virtual DType activation_dtype() const = 0;
   virtual DType cache_dtype() const = 0;
-  /// The type in which a matrix stored as `stored` is held.
+  /// The type in which a plain matrix stored as `stored` is held.
   virtual DType matrix_dtype(DType stored) const = 0;
   /// The row count, at least `rows`, to pad a batch to so that programs repeat often enough to be replayed.
   virtual int padded_rows(int rows) const = 0;
@@ -75,11 +90,14 @@ class Backend {
   virtual void download(void* host, const void* source, size_t bytes) = 0;
   virtual void copy(void* target, const void* source, size_t bytes) = 0;
 
-  /// Stacks the rows of dense host tensors, which have one width but any alignment and floating-point types.
-  /// The back end may use them in place, so they must outlive the matrix.
-  virtual std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) = 0;
+  /// Stacks parts that have one width, but any formats.
+  virtual std::unique_ptr<Matrix> load_matrix(std::span<const WeightRows> parts, const MatrixOptions& options) = 0;
   /// Made on the device, with mean 0 and the given standard deviation. For timing: back ends need not agree on values.
-  virtual std::unique_ptr<Matrix> random_matrix(int rows, int cols, DType stored, float deviation, uint64_t seed) = 0;
+  virtual std::unique_ptr<Matrix> random_matrix(int rows, int cols, const WeightFormat& format,
+                                                const MatrixOptions& options, float deviation, uint64_t seed) = 0;
+  /// Some rows of a matrix, for LinearOp, with no copy. They start at a multiple of kViewRows, and end at one or with
+  /// the matrix, which must outlive the view.
+  virtual std::unique_ptr<Matrix> view_rows(const Matrix& matrix, int first, int count) = 0;
 
   /// Runs the operations as if in order, and fills one summary per draw.
   virtual void run(const Program& program, std::span<RowSummary> summaries) = 0;

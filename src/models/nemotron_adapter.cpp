@@ -40,7 +40,8 @@ DraftAdapter::DraftAdapter(const std::filesystem::path& file, Backend& backend,
     const std::string module = fmt::format("base_model.model.encoder.layers.{}.self_attn.o_proj.", layers_.size());
     const Tensor lora_a = find_matrix(file_, entries, module + "lora_A.weight", 0, o_proj.cols());
     const Tensor lora_b = find_matrix(file_, entries, module + "lora_B.weight", o_proj.rows(), lora_a.rows);
-    layers_.push_back({backend.load_matrix({&lora_a, 1}), backend.load_matrix({&lora_b, 1})});
+    const auto load = [&](const Tensor& tensor) { return backend.load_matrix({{WeightRows::of(tensor)}}, {}); };
+    layers_.push_back({load(lora_a), load(lora_b)});
   }
 }
 

@@ -62,16 +62,17 @@ const Matrix* WeightStore::matrix(std::span<const Part> parts, int cols) {
            quote(parts.front().name), format_bytes(needed), format_bytes(bytes_), format_bytes(available),
            backend_->description());
     }
-    matrices_.push_back(backend_->random_matrix(rows, cols, dtype_, kDeviation, matrices_.size()));
+    matrices_.push_back(
+        backend_->random_matrix(rows, cols, WeightFormat::plain(dtype_), {}, kDeviation, matrices_.size()));
   } else {
-    std::vector<Tensor> views;
+    std::vector<WeightRows> views;
     for (const Part& part : parts) {
       const StoredTensor& tensor = take(part, cols);
       const Tensor first = Tensor::dense(const_cast<void*>(tensor.data), tensor.dtype, rows_of({&part, 1}), cols);
-      views.push_back(first.row_slice(std::max(part.slice, 0) * first.rows, first.rows));
-      stored_bytes_read_ += views.back().elements() * size_of(tensor.dtype);
+      views.push_back(WeightRows::of(first).slice(std::max(part.slice, 0) * first.rows, first.rows));
+      stored_bytes_read_ += views.back().bytes();
     }
-    matrices_.push_back(backend_->load_matrix(views));
+    matrices_.push_back(backend_->load_matrix(views, {}));
     if (copies_) {
       for (const Part& part : parts) files_->release(files_->at(part.name));
       if (progress_ && stored_bytes_read_ < files_->bytes()) progress_({kTask, stored_bytes_read_, files_->bytes()});

@@ -112,7 +112,7 @@ TEST_P(BackendTest, ProfilingRunsAndTimesEveryOperation) {
 TEST_P(BackendTest, RandomMatricesHaveTheAskedDeviation) {
   constexpr int kRows = 101;
   constexpr int kCols = 203;
-  const auto matrix = backend().random_matrix(kRows, kCols, dtype(), 0.5F, 3);
+  const auto matrix = backend().random_matrix(kRows, kCols, WeightFormat::plain(dtype()), {.is_table = true}, 0.5F, 3);
   EXPECT_GE(matrix->bytes(), size_of(backend().matrix_dtype(dtype())) * kRows * kCols);
   Rig rig(backend(), dtype(), nullptr, 0);
   const EmbedOp op{matrix.get(), rig.indices("ids", rig.random().permutation(kRows)), 1,

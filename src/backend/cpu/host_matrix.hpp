@@ -19,6 +19,8 @@ class HostMatrix final : public Matrix {
 
   static const HostMatrix& of(const Matrix* matrix) { return static_cast<const HostMatrix&>(*matrix); }
 
+  bool borrows_parts() const override { return !storage_; }
+
   /// Up to `count` rows from `first`: fewer where the part that holds them ends.
   Weights rows_from(int first, int count) const;
 

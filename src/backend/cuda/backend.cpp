@@ -5,9 +5,8 @@
 
 #include "backend/cuda/graphs.hpp"
 #include "backend/cuda/kernels/utility.hpp"
-#include "backend/cuda/matrix.hpp"
+#include "backend/cuda/matrix_maker.hpp"
 #include "backend/cuda/operations.hpp"
-#include "backend/cuda/uploader.hpp"
 #include "core/error.hpp"
 
 namespace impasto {
@@ -43,10 +42,12 @@ class CudaBackend final : public Backend {
     constexpr int kCols = 1 << 20;
     const auto rows = static_cast<int>(std::clamp<size_t>(memory().available / 4 / kCols / sizeof(float), 1, 1024));
     Allocator uncounted;  // The buffer is no part of the peak that memory() reports.
-    const DenseMatrix matrix(uncounted, DType::f32, rows, kCols);
-    fill_random(stream_, matrix.tensor(), 1, 0);
-    const std::vector<double> seconds = time_each(kRounds, [&](size_t) { read_through(stream_, matrix.tensor()); });
-    return static_cast<double>(matrix.bytes()) / std::ranges::min(seconds);
+    const size_t bytes = sizeof(float) * rows * kCols;
+    const Buffer buffer = uncounted.allocate(bytes);
+    const Tensor tensor = Tensor::dense(buffer.get(), DType::f32, rows, kCols);
+    fill_random(stream_, tensor, 1, 0);
+    const std::vector<double> seconds = time_each(kRounds, [&](size_t) { read_through(stream_, tensor); });
+    return static_cast<double>(bytes) / std::ranges::min(seconds);
   }
 
   Buffer allocate(size_t bytes) override {
@@ -64,24 +65,15 @@ class CudaBackend final : public Backend {
     stream_.wait();
   }
 
-  std::unique_ptr<Matrix> load_matrix(std::span<const Tensor> parts) override {
-    int rows = 0;
-    for (const Tensor& part : parts) rows += part.rows;
-    auto matrix = std::make_unique<DenseMatrix>(allocator_, dtype_, rows, parts.front().cols);
-    int first = 0;
-    for (const Tensor& part : parts) {
-      uploader_.send(part, matrix->tensor().row_slice(first, part.rows));
-      first += part.rows;
-    }
-    stream_.wait();
-    return matrix;
+  std::unique_ptr<Matrix> load_matrix(std::span<const WeightRows> parts, const MatrixOptions& options) override {
+    return matrices_.load(parts, options);
   }
-
-  std::unique_ptr<Matrix> random_matrix(int rows, int cols, DType /*stored*/, float deviation, uint64_t seed) override {
-    auto matrix = std::make_unique<DenseMatrix>(allocator_, dtype_, rows, cols);
-    fill_random(stream_, matrix->tensor(), deviation, seed);
-    stream_.wait();
-    return matrix;
+  std::unique_ptr<Matrix> random_matrix(int rows, int cols, const WeightFormat& format, const MatrixOptions& options,
+                                        float deviation, uint64_t seed) override {
+    return matrices_.random(rows, cols, format, options, deviation, seed);
+  }
+  std::unique_ptr<Matrix> view_rows(const Matrix& matrix, int first, int count) override {
+    return view_of(matrix, first, count);
   }
 
   void run(const Program& program, std::span<RowSummary> summaries) override {
@@ -152,7 +144,7 @@ class CudaBackend final : public Backend {
   Blas blas_{allocator_, stream_};
   Scratch scratch_{allocator_};
   Staging staging_{allocator_, stream_};
-  Uploader uploader_{allocator_, stream_};
+  MatrixMaker matrices_{allocator_, stream_, dtype_};
   GraphCache graphs_{allocator_, stream_};
   GrowingBuffer clock_{allocator_, Place::device};
 };

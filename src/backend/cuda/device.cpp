@@ -50,7 +50,9 @@ Device open_device() {
          name, architecture);
   }
   check(loaded, "loading the kernels");
-  return {name, properties.multiProcessorCount, properties.sharedMemPerBlockOptin, kernel.ptxVersion >= 90};
+  const bool has_sm90 = kernel.ptxVersion >= 90;
+  return {name, properties.multiProcessorCount, properties.sharedMemPerBlockOptin, has_sm90,
+          has_sm90 && architecture == 90};
 }
 
 }  // namespace impasto::cuda

@@ -23,6 +23,7 @@ struct Device {
   /// Whether the kernels that were loaded have sm_90's clusters and overlapping launches. The chip alone does not
   /// tell: it may be running the PTX of an older one.
   bool has_sm90 = false;
+  bool is_hopper = false;  ///< Then, and only then, the kernels in hopper/ can run.
 };
 
 /// The first visible GPU. Throws an Error that says why there is none that this build can use.

@@ -1,23 +1,25 @@
 #pragma once
 
+#include <utility>
+
 #include "backend/backend.hpp"
-#include "backend/cuda/memory.hpp"
 
 namespace impasto::cuda {
 
 /// Row-major, in the back end's one floating-point type.
 class DenseMatrix final : public Matrix {
  public:
-  DenseMatrix(Allocator& allocator, DType dtype, int rows, int cols)
-      : Matrix(rows, cols, static_cast<size_t>(rows) * static_cast<size_t>(cols) * size_of(dtype)),
-        buffer_(allocator.allocate(bytes())),
-        dtype_(dtype) {}
+  /// A view has no storage.
+  explicit DenseMatrix(const Tensor& tensor, Buffer storage = {})
+      : Matrix(tensor.rows, tensor.cols, tensor.rows * tensor.row_bytes()),
+        tensor_(tensor),
+        storage_(std::move(storage)) {}
 
-  Tensor tensor() const { return Tensor::dense(buffer_.get(), dtype_, rows(), cols()); }
+  Tensor tensor() const { return tensor_; }
 
  private:
-  Buffer buffer_;
-  DType dtype_;
+  Tensor tensor_;
+  Buffer storage_;
 };
 
 inline Tensor tensor_of(const Matrix* matrix) { return static_cast<const DenseMatrix*>(matrix)->tensor(); }

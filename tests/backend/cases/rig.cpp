@@ -89,19 +89,20 @@ Rig::LoadedMatrix Rig::load(const std::vector<MatrixPart>& parts, int cols) {
   if (reference_ == nullptr) {
     int rows = 0;
     for (const MatrixPart& part : parts) rows += part.rows;
-    return {.matrix = backend_.random_matrix(rows, cols, stored_, deviation, random_.bits())};
+    return {.matrix = backend_.random_matrix(rows, cols, WeightFormat::plain(stored_), {}, deviation, random_.bits())};
   }
   LoadedMatrix loaded;
-  std::vector<Tensor> tensors;
+  std::vector<WeightRows> tensors;
   std::vector<float> held;
   for (const MatrixPart& part : parts) {
     std::vector<float> values = random_.normals(static_cast<size_t>(part.rows) * cols, deviation);
     loaded.parts.push_back(encode(values, part.dtype, part.misalignment));
-    tensors.push_back(Tensor::dense(&loaded.parts.back()[part.misalignment], part.dtype, part.rows, cols));
+    tensors.push_back(
+        WeightRows::of(Tensor::dense(&loaded.parts.back()[part.misalignment], part.dtype, part.rows, cols)));
     if (const DType dtype = backend_.matrix_dtype(part.dtype); dtype != part.dtype) encode(values, dtype);
     held.insert(held.end(), values.begin(), values.end());
   }
-  loaded.matrix = backend_.load_matrix(tensors);
+  loaded.matrix = backend_.load_matrix(tensors, {.is_table = true});
   reference_->set_matrix(loaded.matrix.get(), std::move(held));
   return loaded;
 }

@@ -125,8 +125,9 @@ TEST(CpuBackend, NamesItsTargetAndThreads) {
 TEST(CpuBackend, RefusesWhatItCannotProvide) {
   EXPECT_TRUE(test::refuses([] { make_cpu_backend({.threads = -1}); }, {"-1 threads"}));
   EXPECT_TRUE(test::refuses([] { make_cpu_backend({.threads = kMostThreads + 1}); }, {"1025 threads", "1 to 1024"}));
-  EXPECT_TRUE(test::refuses([] { make_cpu_backend({})->random_matrix(1 << 24, 1 << 24, DType::f32, 1, 0); },
-                            {"out of memory", "smaller model"}));
+  EXPECT_TRUE(test::refuses(
+      [] { make_cpu_backend({})->random_matrix(1 << 24, 1 << 24, WeightFormat::plain(DType::f32), {}, 1, 0); },
+      {"out of memory", "smaller model"}));
 }
 
 }  // namespace

@@ -56,7 +56,7 @@ class CudaBackendTest : public testing::Test {
   std::unique_ptr<Matrix> uniform_matrix(int rows, int cols, float value) {
     std::vector<float> values(static_cast<size_t>(rows) * cols, value);
     const Tensor host = Tensor::dense(values.data(), DType::f32, rows, cols);
-    return backend_->load_matrix({&host, 1});
+    return backend_->load_matrix({{WeightRows::of(host)}}, {.is_table = true});
   }
 
  private:
@@ -83,7 +83,7 @@ TEST_F(CudaBackendTest, LoadsMatricesFarLargerThanItsStagingBuffers) {
     std::vector<std::byte> bytes(values.size() * size_of(stored));
     write_floats(values, stored, bytes.data());
     const Tensor host = Tensor::dense(bytes.data(), stored, kRows, kCols);
-    const auto matrix = backend().load_matrix({&host, 1});
+    const auto matrix = backend().load_matrix({{WeightRows::of(host)}}, {.is_table = true});
     const Tensor out = allocate(DType::f32, kRows, kCols);
     backend().run({.ops = {EmbedOp{matrix.get(), indices, 1, out}}}, {});
     EXPECT_TRUE(download(out) == values) << name_of(stored);

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "impasto/options.hpp"
+#include "impasto/processor.hpp"
+
+namespace impasto {
+
+enum class Device : uint8_t { automatic, cpu, cuda };
+
+/// The type of the key-value cache and, on a GPU, of weights and activations. The CPU always computes in float32 on
+/// the weights as they are stored.
+enum class Precision : uint8_t { automatic, float32, float16, bfloat16 };
+
+/// What a checkpoint's floating-point matrices are turned into as they load.
+enum class Quantization : uint8_t { none, fp8, bits8, bits4 };
+
+struct LoadOptions {
+  Source source;
+  Device device = Device::automatic;  ///< The GPU if there is one that the model fits; a notice says why not.
+  Precision dtype = Precision::automatic;
+  int threads = 0;  ///< 0 is one per core.
+  bool mlock = false;
+  Quantization quantize = Quantization::none;
+  /// Products round their inputs to the weights' format: fp8, mxfp8 or nvfp4. Absent: for fp8 alone, unless the
+  /// checkpoint was made for its weights only.
+  std::optional<bool> quantize_activations;
+  /// The most bytes that weights, keys and values may take on the device. 0 is all that is free.
+  uint64_t memory_budget = 0;
+};
+
+struct ModelInfo {
+  std::string model_type;
+  std::vector<DecoderKind> decoders;  ///< Those that it can be run with; its own is first.
+  int vocabulary = 0;
+  int context = 0;
+  std::string device;  ///< For people.
+  std::string dtype;
+  uint64_t weight_bytes = 0;
+};
+
+}  // namespace impasto
