@@ -68,6 +68,8 @@ TEST_P(BackendTest, Attention) { check("attention/"); }
 TEST_P(BackendTest, Route) { check("route/"); }
 TEST_P(BackendTest, Experts) { check("experts/"); }
 TEST_P(BackendTest, Summarize) { check("summarize/"); }
+TEST_P(BackendTest, Views) { check("view/"); }
+TEST_P(BackendTest, PackedWeights) { check("packed/"); }
 TEST_P(BackendTest, Programs) { check("program/"); }
 
 TEST_P(BackendTest, DrawsFollowTheFilteredDistribution) {

@@ -16,6 +16,7 @@ void add_attention_cases(std::vector<Case>& table);
 void add_expert_cases(std::vector<Case>& table);
 void add_sampling_cases(std::vector<Case>& table);
 void add_program_cases(std::vector<Case>& table);
+void add_packed_cases(std::vector<Case>& table);
 void add_timing_cases(std::vector<Case>& table);
 
 /// The end of a case's name: nothing, "/sliced" or "/unaligned".

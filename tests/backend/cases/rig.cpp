@@ -25,6 +25,18 @@ std::vector<std::byte> encode(std::span<float> values, DType dtype, size_t lead 
   return bytes;
 }
 
+WeightFormat format_of(const MatrixPart& part) { return part.format.value_or(WeightFormat::plain(part.dtype)); }
+
+float deviation_for(int cols) { return 1 / std::sqrt(static_cast<float>(cols)); }
+
+/// Makes neighbouring scales differ, so that a kernel which takes the wrong one is found out.
+void vary_groups(RandomStream& random, std::span<float> values, size_t group) {
+  for (size_t first = 0; first < values.size(); first += group) {
+    const auto factor = static_cast<float>(0.3 + 1.3 * random.unit());
+    for (float& value : values.subspan(first, group)) value *= factor;
+  }
+}
+
 int stride_for(Placement placement, int cols) {
   switch (placement) {
     case Placement::dense: return cols;
@@ -39,6 +51,7 @@ int stride_for(Placement placement, int cols) {
 void Rig::start_round(int round) {
   round_ = round;
   placement_ = Placement::dense;
+  pack(WeightFormat::plain(stored_), {.is_table = true});
   next_tensor_ = next_matrix_ = next_pool_ = 0;
 }
 
@@ -84,31 +97,59 @@ Tensor Rig::output(const char* name, DType dtype, int rows, int cols) {
   return updated(name, dtype, rows, std::vector<float>(static_cast<size_t>(rows) * cols, poison_for(dtype)));
 }
 
-Rig::LoadedMatrix Rig::load(const std::vector<MatrixPart>& parts, int cols) {
-  const float deviation = 1 / std::sqrt(static_cast<float>(cols));
+WeightRows Rig::store(const MatrixPart& part, int cols, std::vector<std::byte>& bytes) {
+  const WeightFormat format = format_of(part);
+  bytes.resize(part.misalignment + part.rows * format.row_bytes(cols));
+  std::byte* codes = &bytes[part.misalignment];
+  std::byte* scales = codes + part.rows * format.code_bytes(cols);
+  std::byte* biases = scales + part.rows * format.scale_bytes(cols);
+  for (int row = 0; row < part.rows; ++row) {
+    std::vector<float> values = random_.normals(cols, deviation_for(cols) / part.factor);
+    if (format.is_packed()) vary_groups(random_, values, format.group_size(cols));
+    encode_row(format, values, codes + row * format.code_bytes(cols), scales + row * format.scale_bytes(cols),
+               biases + row * format.bias_bytes(cols));
+  }
+  return {format, part.rows, cols, codes, scales, biases, part.factor};
+}
+
+Rig::LoadedMatrix Rig::load(const std::vector<MatrixPart>& parts, int cols, const MatrixOptions& options) {
   if (reference_ == nullptr) {
     int rows = 0;
     for (const MatrixPart& part : parts) rows += part.rows;
-    return {.matrix = backend_.random_matrix(rows, cols, WeightFormat::plain(stored_), {}, deviation, random_.bits())};
+    return {.matrix = backend_.random_matrix(rows, cols, format_of(parts.front()), options, deviation_for(cols),
+                                             random_.bits())};
   }
   LoadedMatrix loaded;
-  std::vector<WeightRows> tensors;
-  std::vector<float> held;
+  std::vector<WeightRows> stored;
+  Reference::HeldMatrix held{.rounds_input = options.rounds_input};
+  std::vector<float> values(cols);
   for (const MatrixPart& part : parts) {
-    std::vector<float> values = random_.normals(static_cast<size_t>(part.rows) * cols, deviation);
-    loaded.parts.push_back(encode(values, part.dtype, part.misalignment));
-    tensors.push_back(
-        WeightRows::of(Tensor::dense(&loaded.parts.back()[part.misalignment], part.dtype, part.rows, cols)));
-    if (const DType dtype = backend_.matrix_dtype(part.dtype); dtype != part.dtype) encode(values, dtype);
-    held.insert(held.end(), values.begin(), values.end());
+    const WeightRows& rows = stored.emplace_back(store(part, cols, loaded.parts.emplace_back()));
+    for (int row = 0; row < part.rows; ++row) {
+      decode_row(rows, row, values);
+      if (!rows.format.is_packed()) encode(values, backend_.matrix_dtype(rows.format.dtype));
+      held.values.insert(held.values.end(), values.begin(), values.end());
+      held.schemes.push_back(rows.format.scheme);
+    }
   }
-  loaded.matrix = backend_.load_matrix(tensors, {.is_table = true});
+  loaded.matrix = backend_.load_matrix(stored, options);
+  if (!loaded.matrix->borrows_parts()) {
+    for (std::vector<std::byte>& bytes : loaded.parts) std::ranges::fill(bytes, std::byte{0xFF});
+  }
   reference_->set_matrix(loaded.matrix.get(), std::move(held));
   return loaded;
 }
 
-const Matrix* Rig::matrix(const std::vector<MatrixPart>& parts, int cols) {
-  if (next_matrix_ == matrices_.size()) matrices_.push_back(load(parts, cols));
+const Matrix* Rig::matrix(const std::vector<MatrixPart>& parts, int cols, const MatrixOptions& options) {
+  if (next_matrix_ == matrices_.size()) matrices_.push_back(load(parts, cols, options));
+  return matrices_[next_matrix_++].matrix.get();
+}
+
+const Matrix* Rig::view(const Matrix* matrix, int first, int count) {
+  if (next_matrix_ == matrices_.size()) {
+    matrices_.push_back({.matrix = backend_.view_rows(*matrix, first, count)});
+    if (reference_ != nullptr) reference_->set_view(matrices_.back().matrix.get(), matrix, first);
+  }
   return matrices_[next_matrix_++].matrix.get();
 }
 

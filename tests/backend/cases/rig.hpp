@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -25,7 +26,9 @@ enum class Placement : uint8_t {
 struct MatrixPart {
   int rows = 0;
   DType dtype = DType::f32;
-  int misalignment = 0;  ///< In bytes.
+  int misalignment = 0;                ///< In bytes.
+  std::optional<WeightFormat> format;  ///< In place of plain `dtype`.
+  float factor = 1;
 };
 
 /// Gives a case its operands on a back end, and the reference a copy of them.
@@ -41,11 +44,17 @@ class Rig {
   void start_round(int round);
   int round() const { return round_; }
   DType activation() const { return backend_.activation_dtype(); }
+  DType stored() const { return stored_; }
   DType cache() const { return backend_.cache_dtype(); }
   RandomStream& random() { return random_; }
 
   /// For the tensors asked for from now on.
   void place(Placement placement) { placement_ = placement; }
+  /// For the matrices asked for by their size alone from now on, in this round.
+  void pack(const WeightFormat& format, const MatrixOptions& options = {}) {
+    format_ = format;
+    options_ = options;
+  }
 
   /// Surrounded by NaNs, which spoil any result that a stray read reaches.
   Tensor input(const char* name, DType dtype, int rows, std::span<const float> values);
@@ -58,8 +67,13 @@ class Rig {
   Tensor output(const char* name, DType dtype, int rows, int cols);
 
   /// Keeps the size of the rows it multiplies.
-  const Matrix* matrix(int rows, int cols) { return matrix({{rows, stored_}}, cols); }
-  const Matrix* matrix(const std::vector<MatrixPart>& parts, int cols);
+  const Matrix* matrix(int rows, int cols) { return matrix(rows, cols, format_, options_); }
+  const Matrix* matrix(int rows, int cols, const WeightFormat& format, const MatrixOptions& options) {
+    return matrix({{.rows = rows, .format = format}}, cols, options);
+  }
+  const Matrix* matrix(const std::vector<MatrixPart>& parts, int cols,
+                       const MatrixOptions& options = {.is_table = true});
+  const Matrix* view(const Matrix* matrix, int first, int count);
 
   /// In shuffled order. When they are new, `fill` gives a program that is run to put something in them.
   std::vector<void*> pages(int count, size_t bytes, const std::function<Program(const std::vector<void*>&)>& fill);
@@ -82,7 +96,8 @@ class Rig {
   };
 
   Tensor tensor(const char* name, DType dtype, int rows, std::span<const float> values, float guard);
-  LoadedMatrix load(const std::vector<MatrixPart>& parts, int cols);
+  LoadedMatrix load(const std::vector<MatrixPart>& parts, int cols, const MatrixOptions& options);
+  WeightRows store(const MatrixPart& part, int cols, std::vector<std::byte>& bytes);
 
   Backend& backend_;
   DType stored_;
@@ -90,6 +105,8 @@ class Rig {
   RandomStream random_;
   int round_ = kRounds - 1;
   Placement placement_ = Placement::dense;
+  WeightFormat format_ = WeightFormat::plain(stored_);
+  MatrixOptions options_{.is_table = true};
   std::string faults_;
 
   std::vector<Buffer> tensors_;

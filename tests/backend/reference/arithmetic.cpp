@@ -138,9 +138,9 @@ void Reference::apply(const LinearOp& op) {
   const Vector bias = memory_.read(op.bias);
   const double work = static_cast<double>(op.out.rows) * op.weight->rows() * op.weight->cols();
   for (int r = 0; r < op.out.rows; ++r) {
-    const Vector x = normalize(memory_.read(op.in, r), op.norm);
+    ProductInput x{normalize(memory_.read(op.in, r), op.norm)};
     const Vector before = memory_.read(op.out, r);
-    const auto y = [&](int c) { return plus(project(x, matrix_row(op.weight, c)), op.bias ? bias[c] : 0); };
+    const auto y = [&](int c) { return plus(multiply(x, op.weight, c), op.bias ? bias[c] : 0); };
     std::vector<Approx> out(op.out.cols, kAnyNumber);
     for (int c = 0; c < op.out.cols; ++c) {
       const bool on_edge = r == op.out.rows - 1 || c == op.out.cols - 1;  // where partial tiles go wrong
@@ -154,7 +154,7 @@ void Reference::apply(const LinearOp& op) {
 }
 
 void Reference::apply(const MixOp& op) {
-  const std::vector<float>& table = matrices_.at(op.table);
+  const std::vector<float>& table = matrices_.at(op.table).values;
   const double work = static_cast<double>(op.out.rows) * static_cast<double>(table.size());
   std::vector<std::vector<float>> columns(op.out.cols);
   for (size_t i = 0; i < table.size(); ++i) columns[i % columns.size()].push_back(table[i]);
@@ -170,13 +170,14 @@ void Reference::apply(const MixOp& op) {
 
 std::vector<Approx> Reference::run_expert(const ExpertsOp& op, int expert, const Vector& x) const {
   const int inner = op.down->cols();
-  Vector hidden(inner);
+  ProductInput input{x};
+  ProductInput hidden{Vector(inner), true};
   Vector hidden_error(inner);
   for (int i = 0; i < inner; ++i) {
-    const Approx gate = project(x, matrix_row(op.gate_up, 2 * expert * inner + i));
-    const Approx up = project(x, matrix_row(op.gate_up, (2 * expert + 1) * inner + i));
+    const Approx gate = multiply(input, op.gate_up, 2 * expert * inner + i);
+    const Approx up = multiply(input, op.gate_up, (2 * expert + 1) * inner + i);
     const Approx product = times(activate(op.activation, gate), up);
-    hidden[i] = product.value;
+    hidden.exact[i] = product.value;
     hidden_error[i] = product.error;
   }
   std::vector<Approx> out(op.out.cols);
@@ -184,7 +185,7 @@ std::vector<Approx> Reference::run_expert(const ExpertsOp& op, int expert, const
     const std::span<const float> weights = matrix_row(op.down, expert * op.out.cols + c);
     double inherited = 0;
     for (int i = 0; i < inner; ++i) inherited += hidden_error[i] * weights[i] * hidden_error[i] * weights[i];
-    out[c] = project(hidden, weights);
+    out[c] = multiply(hidden, op.down, expert * op.out.cols + c);
     out[c].error = std::sqrt(out[c].error * out[c].error + inherited);
   }
   return out;

@@ -60,7 +60,7 @@ void Reference::apply(const SummarizeOp& op) {
 }
 
 std::span<const float> Reference::matrix_row(const Matrix* matrix, int row) const {
-  return std::span(matrices_.at(matrix)).subspan(static_cast<size_t>(row) * matrix->cols(), matrix->cols());
+  return std::span(matrices_.at(matrix).values).subspan(static_cast<size_t>(row) * matrix->cols(), matrix->cols());
 }
 
 bool Reference::is_sampled(double work) {
@@ -72,7 +72,7 @@ void Reference::write(const Tensor& tensor, int row, std::span<const Approx> val
   double drift = 0;
   double rms = 0;
   if (chained_ && tensor.dtype != DType::i32) {
-    drift = 16 * (std::max(roundoff(activation_), roundoff(cache_)) + 32 * kFloatRoundoff);
+    drift = 16 * (std::max({roundoff(activation_), roundoff(cache_), packed_roundoff_}) + 32 * kFloatRoundoff);
     for (const Approx& x : values) rms += x.value * x.value;
     rms = std::sqrt(rms / static_cast<double>(values.size()));
   }

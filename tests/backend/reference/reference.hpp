@@ -18,10 +18,17 @@ namespace impasto::test {
 /// six standard deviations or more.
 class Reference {
  public:
+  struct HeldMatrix {
+    std::vector<float> values;
+    std::vector<Scheme> schemes;  ///< Per row.
+    bool rounds_input = false;
+  };
+
   Reference(DType activation, DType cache) : activation_(activation), cache_(cache) {}
 
   Shadow& memory() { return memory_; }
-  void set_matrix(const Matrix* matrix, std::vector<float> values) { matrices_[matrix] = std::move(values); }
+  void set_matrix(const Matrix* matrix, HeldMatrix held);
+  void set_view(const Matrix* view, const Matrix* matrix, int first);
 
   /// For programs whose operations read each other's results: every element is computed, and may also be off by what
   /// a few layers of rounding leave.
@@ -32,6 +39,19 @@ class Reference {
 
  private:
   using Vector = std::vector<double>;
+
+  /// A row that goes into a product, as each scheme of weights sees it.
+  struct ProductInput {
+    struct Rounded {
+      Vector values;
+      Vector noise;  ///< The standard deviation by which a back end's own rounding may differ, per element.
+      bool only_ties_differ = false;
+    };
+
+    Vector exact;
+    bool is_hidden = false;  ///< It lies between an expert's two products.
+    std::map<Scheme, Rounded> by_scheme;
+  };
 
   struct CacheEntry {
     Vector key;
@@ -51,6 +71,8 @@ class Reference {
 
   Vector normalize(Vector x, const Norm& norm);
   Approx project(std::span<const double> x, std::span<const float> weights) const;
+  Approx multiply(ProductInput& input, const Matrix* matrix, int row) const;
+  ProductInput::Rounded round(const ProductInput& input, Scheme scheme, bool rounds_input) const;
   Approx activate(Activation activation, Approx x) const;
   std::vector<Approx> run_expert(const ExpertsOp& op, int expert, const Vector& x) const;
 
@@ -67,8 +89,9 @@ class Reference {
   DType activation_;
   DType cache_;
   bool chained_ = false;
+  double packed_roundoff_ = 0;  ///< For chains: what the products with packed matrices add.
   Shadow memory_;
-  std::map<const Matrix*, std::vector<float>> matrices_;
+  std::map<const Matrix*, HeldMatrix> matrices_;
   std::map<std::tuple<void*, int, int>, CacheEntry> cache_entries_;  ///< By page, layer and slot.
   RandomStream sampling_{1};
 
