@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "impasto/tools.hpp"
 #include "impasto/types.hpp"
 
 namespace impasto {
@@ -24,12 +25,18 @@ struct Source {
 struct Message {
   std::string role;
   std::string content;
+  std::string reasoning;             ///< What the assistant thought first.
+  std::vector<ToolCall> tool_calls;  ///< What it called after its content.
+  std::string tool_call_id;          ///< The call that a message with the role "tool" answers.
+  std::string name;                  ///< Of the speaker, or of the tool that answers.
 };
 
 struct ChatOptions {
   bool add_generation_prompt = true;
   bool enable_thinking = false;
-  std::string variables;  ///< A JSON object of more variables for the template, such as tools. They override the rest.
+  std::string variables;  ///< A JSON object of more variables for the template, which override the rest.
+  /// A template that knows neither format of calls gets them in Qwen's, as part of the messages' text.
+  std::vector<Tool> tools;
 };
 
 class TextModel;
@@ -45,7 +52,11 @@ class Processor {
   /// The result of apply_chat_template needs none.
   std::vector<Token> encode(std::string_view text, bool add_special_tokens = false) const;
   std::string decode(std::span<const Token> tokens, bool skip_special_tokens = false) const;
+  /// What a token spells in the middle of a text, which may be part of a character.
+  std::string_view bytes(Token token) const;
 
+  /// How the chat template writes calls, and so how the model will.
+  ToolFormat tool_format() const;
   bool has_chat_template() const;
   std::string apply_chat_template(std::span<const Message> messages, const ChatOptions& options = {}) const;
 

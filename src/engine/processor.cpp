@@ -1,11 +1,8 @@
 #include "impasto/processor.hpp"
 
-#include <algorithm>
-
 #include <nlohmann/json.hpp>
 
-#include "core/error.hpp"
-#include "core/utf8.hpp"
+#include "engine/chat_variables.hpp"
 #include "engine/text_model.hpp"
 
 namespace impasto {
@@ -26,23 +23,14 @@ std::string Processor::decode(std::span<const Token> tokens, bool skip_special_t
   return text_->tokenizer().decode(tokens, skip_special_tokens);
 }
 
+std::string_view Processor::bytes(Token token) const { return text_->tokenizer().bytes(token); }
+
+ToolFormat Processor::tool_format() const { return text_->tool_format().value_or(ToolFormat::qwen); }
+
 bool Processor::has_chat_template() const { return text_->has_chat_template(); }
 
 std::string Processor::apply_chat_template(std::span<const Message> messages, const ChatOptions& options) const {
-  Json variables = {{"messages", Json::array()},
-                    {"add_generation_prompt", options.add_generation_prompt},
-                    {"enable_thinking", options.enable_thinking}};
-  for (const Message& message : messages) {
-    require_utf8(message.role, "a message's role");
-    require_utf8(message.content, fmt::format("the {} message", quote(message.role)));
-    variables["messages"].push_back({{"role", message.role}, {"content", message.content}});
-  }
-  if (!options.variables.empty()) {
-    const Json more = parse_json(options.variables, "the chat template's variables", ErrorKind::invalid_argument);
-    if (!more.is_object()) fail(ErrorKind::invalid_argument, "the chat template's variables must be a JSON object");
-    variables.update(more);
-  }
-  return text_->chat_template().render(variables);
+  return text_->chat_template().render(chat_variables(messages, options, text_->tool_format().has_value()));
 }
 
 }  // namespace impasto

@@ -1,6 +1,7 @@
 #include "engine/text_model.hpp"
 
 #include "core/error.hpp"
+#include "engine/chat_variables.hpp"
 
 namespace impasto {
 
@@ -8,6 +9,7 @@ TextModel::TextModel(const std::filesystem::path& folder)
     : folder_(folder), tokenizer_(Tokenizer::load_folder(folder)) {
   try {
     chat_template_ = ChatTemplate::load(folder);
+    if (chat_template_) tool_format_ = find_tool_format(*chat_template_);
   } catch (const Error&) {
     template_failure_ = std::current_exception();
   }

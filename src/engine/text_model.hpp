@@ -21,11 +21,14 @@ class TextModel {
   const Tokenizer& tokenizer() const { return tokenizer_; }
   bool has_chat_template() const { return chat_template_ || template_failure_; }
   const ChatTemplate& chat_template() const;
+  /// Absent if the template does not write calls in a known format.
+  std::optional<ToolFormat> tool_format() const { return tool_format_; }
 
  private:
   std::filesystem::path folder_;
   Tokenizer tokenizer_;
   std::optional<ChatTemplate> chat_template_;
+  std::optional<ToolFormat> tool_format_;
   std::exception_ptr template_failure_;  // a model with a broken template can still take raw prompts
 };
 
