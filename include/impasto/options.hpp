@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "impasto/tools.hpp"
 #include "impasto/types.hpp"
 
 namespace impasto {
@@ -42,9 +43,13 @@ struct GenerationOptions {
   float frequency_penalty = 0;
   int frequency_context_size = 20;
   bool logprobs = false;
+  std::optional<int> top_logprobs;
+  float cfg_scale = 1;
+  std::optional<std::string> negative_prompt;
 
   std::vector<std::string> eos_tokens;
   std::vector<std::string> stop;
+  bool ignore_eos = false;
   bool skip_special_tokens = false;
   bool enable_thinking = false;
   std::optional<int> thinking_budget;
@@ -56,6 +61,7 @@ struct GenerationOptions {
   std::optional<std::string> regex;
   std::vector<std::string> choice;
   std::optional<std::string> grammar;
+  std::optional<ToolCalling> tool_calling;  ///< It has no flag and no JSON key.
 
   std::string reply_template;
   std::optional<int> max_denoising_steps;

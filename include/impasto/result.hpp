@@ -60,12 +60,29 @@ struct ConstraintStatistics {
   int extra_steps = 0;  ///< Denoising steps that began again on what a repair had thrown away.
 };
 
+/// Stands for the logarithm of a probability that float32 cannot tell from 0.
+inline constexpr float kLeastLogprob = -9999;
+
+struct Logprob {
+  Token token = 0;
+  float logprob = 0;
+};
+
+/// How likely a token was in the step that settled it. One that the model had no say in has a logprob of 0.
+struct TokenLogprobs {
+  Token token = 0;
+  float logprob = 0;
+  std::vector<Logprob> top;  ///< Likeliest first. Fewer than were asked for, where fewer were possible.
+};
+
 /// One event of a stream: a token, a draft, the end of a block, or the end of the reply. Counts are totals so far.
 struct GenerationResult {
   std::string text;              ///< What this event adds. Always whole UTF-8 characters.
-  std::vector<Token> token_ids;  ///< What this event adds; a stop token is included.
+  std::vector<Token> token_ids;  ///< What this event adds. A stop token is included, in the last event.
   std::optional<Token> token;    ///< The latest one.
   std::vector<float> logprobs;   ///< Over the vocabulary, for that token, if GenerationOptions::logprobs is set.
+  std::vector<TokenLogprobs> token_logprobs;  ///< One for each of token_ids, if GenerationOptions::top_logprobs is set.
+  uint64_t seed = 0;                          ///< The request's, or the one that was chosen for it.
 
   int prompt_tokens = 0;
   int cached_tokens = 0;

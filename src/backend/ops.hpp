@@ -192,6 +192,8 @@ struct SummarizeOp {
   bool keep_logits = false;  ///< Leaves the capped and adjusted logits in `logits`, and not just anything.
   Tensor probabilities;      ///< Optional output p, of the activation type.
   Tensor allowed;            ///< Optional i32 [rows, ceil(vocabulary / 32)]: bit t % 32 of word t / 32 allows token t.
+  Tensor unconditional;      ///< Optional f32 [any rows, vocabulary], only read: the rows that Draw::partner names.
+  int noise_offset = 0;      ///< A multiple of 4. With it, a part of the vocabulary draws as it does in the whole.
 
   bool operator==(const SummarizeOp&) const = default;
 };

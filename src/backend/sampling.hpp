@@ -1,17 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 #include "core/random.hpp"
 #include "impasto/types.hpp"
 
 // The one sampler. For a row of logits x:
-//   1. x = soft_cap * tanh(x / soft_cap), if there is a cap.
-//   2. Each adjustment changes its token's x, and x = -infinity for each token that the row's bitmask forbids.
+//   1. x = soft_cap * tanh(x / soft_cap), if there is a cap. With a partner row u, which is capped alike,
+//      x = u + guidance * (x - u).
+//   2. Each adjustment changes its token's x, and x = -infinity for each token that is not drawable or that the row's
+//      bitmask forbids.
 //   3. z = x / temperature and p = softmax(z). Every statistic of the summary describes this p.
 //   4. The filters drop tokens. They compare values, so tokens that tie stay or go together, and the best always stays.
 //   5. The draw is the remaining token t with the greatest z[t] / draw_temperature - ln(-ln(u)), where
-//      u = to_unit(random_word(key, t)). With a draw_temperature of 0 it is the argmax, and no filter is applied.
+//      u = to_unit(random_word(key, noise_offset + t)). With a draw_temperature of 0 it is the argmax, and no filter is
+//      applied.
+// A token is a column of the row. Where that is a part of the vocabulary, the caller translates the ids.
 // The lower id wins every tie. A row that holds a NaN or nothing finite gives valid ids and a NaN entropy.
 
 namespace impasto {
@@ -35,6 +40,15 @@ struct Filters {
   bool operator==(const Filters&) const = default;
 };
 
+/// The tokens [first, end). The default is all of them.
+struct TokenRange {
+  Token first = 0;
+  Token end = std::numeric_limits<Token>::max();
+
+  constexpr bool contains(Token token) const { return token >= first && token < end; }
+  bool operator==(const TokenRange&) const = default;
+};
+
 /// How one row is sampled.
 struct Draw {
   float temperature = 1;  ///< Positive.
@@ -44,6 +58,9 @@ struct Draw {
   int first_adjustment = 0;  ///< A run of Program::adjustments, by rising token and with no token twice.
   int adjustment_count = 0;
   int top_count = 0;  ///< How many of the likeliest tokens to report; at most kMostTopTokens and the vocabulary.
+  int partner = -1;   ///< A row of SummarizeOp::unconditional, or negative for no guidance.
+  float guidance = 1;
+  TokenRange drawable;
 };
 
 struct TokenProbability {

@@ -19,6 +19,8 @@ struct Sampling {
   uint32_t step = 0;  ///< With the seed and the row's position, this keys the draw.
   std::span<const Adjustment> adjustments;
   int top_count = 0;
+  /// Bans the other tokens. A pass computes only the rows of the head that one of its queries can draw.
+  TokenRange drawable;
 };
 
 /// Asks for the summary of one row of a span.
@@ -57,17 +59,22 @@ class Redrawer {
   /// The answer to a query again, with the same random numbers, from only the tokens whose bits are set.
   /// Its entropy is NaN if none of those is possible.
   virtual RowSummary redraw(int query, std::span<const uint32_t> allowed) = 0;
+  /// The same from other logits, which later redraws then see. The query's span must want logits.
+  virtual RowSummary replace(int query, std::span<const float> logits) = 0;
 };
 
 /// The answers to a step's queries, span after span.
 struct Answers {
   std::span<const RowSummary> summaries;
-  std::span<const float> logits;  ///< Capped and adjusted; one row per query of the spans that want them.
-  Redrawer* redrawer = nullptr;   ///< For a task with a constraint, and the queries of the step's last span.
+  std::span<const float> logits;  ///< Capped, guided and adjusted; one row per query of the spans that want them.
+  Redrawer* redrawer = nullptr;   ///< If the decoder redraws, for the queries of the step's last span.
 };
 
 /// A way of writing, as a state machine that never touches a tensor or a device. The engine calls plan and absorb in
 /// turn until the decoder has finished its Reply. The first step counts as reading the prompt, and may have no spans.
+///
+/// A decoder knows nothing of guidance or forks. The engine mirrors its spans onto the unconditional prompt, so its
+/// queries must then be about the prompt's last row or later ones; and a fork skips what a sibling has cached.
 class Decoder {
  public:
   Decoder() = default;
@@ -78,6 +85,11 @@ class Decoder {
   /// Appends the spans of the next step. They run as if in order, and in one pass over the weights where they can.
   virtual void plan(std::vector<Span>& spans) = 0;
   virtual void absorb(const Answers& answers) = 0;
+
+  /// How far a span may reach past the reply's last position, for which the cache keeps room.
+  virtual int lookahead() const { return 0; }
+  /// Whether it uses Answers::redrawer even without Task::constraint.
+  virtual bool redraws() const { return false; }
 };
 
 }  // namespace impasto

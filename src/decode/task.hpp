@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/config.hpp"
+#include "decode/decoder.hpp"
 #include "impasto/options.hpp"
 
 namespace impasto {
@@ -50,6 +51,10 @@ struct Task {
   std::vector<Token> not_in_spaced_holes;
   grammar::Matcher* constraint = nullptr;
   int commit_tokens = 0;  ///< For benchmarks: what every rolling step commits.
+  /// For the autoregressive decoder, in place of what the options say. It fills in the seed and the adjustments.
+  std::optional<Sampling> sampling;
+  std::vector<LogitsProcessor> logits_processors;
+  StoppingCriterion stopping_criterion;
 
   int prompt_size() const { return static_cast<int>(prompt.size()); }
 };

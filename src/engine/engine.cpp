@@ -16,6 +16,9 @@ class LaneRedrawer : public Redrawer {
   RowSummary redraw(int query, std::span<const uint32_t> allowed) override {
     return scheduler_->redraw(*lane_, query, allowed);
   }
+  RowSummary replace(int query, std::span<const float> logits) override {
+    return scheduler_->replace(*lane_, query, logits);
+  }
 
  private:
   Scheduler* scheduler_;

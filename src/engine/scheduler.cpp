@@ -118,6 +118,11 @@ RowSummary Scheduler::redraw(const Lane& lane, int query, std::span<const uint32
   return summary;
 }
 
+RowSummary Scheduler::replace(const Lane& lane, int query, std::span<const float> logits) {
+  backend_->upload(pass_.logits().row_slice(lane.draws[query], 1).data, logits.data(), logits.size_bytes());
+  return redraw(lane, query, std::vector((logits.size() + 31) / 32, ~0U));
+}
+
 void Scheduler::take_pieces(Lane& lane, int& room) {
   int own_room = lane.chunk_rows;
   const Span* previous = nullptr;

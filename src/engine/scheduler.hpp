@@ -47,6 +47,7 @@ class Scheduler {
 
   /// See Redrawer. The lane's step must have ended with the last pass.
   RowSummary redraw(const Lane& lane, int query, std::span<const uint32_t> allowed);
+  RowSummary replace(const Lane& lane, int query, std::span<const float> logits);
 
   /// Takes back what a lane holds besides its cache.
   void retire(Lane& lane);

@@ -87,6 +87,10 @@ RowSummary ScriptedModel::redraw(int query, std::span<const uint32_t> allowed) {
   return answer(second_choice ? second_choice(question, tokens) : tokens.front());
 }
 
+RowSummary ScriptedModel::replace(int /*query*/, std::span<const float> logits) {
+  return answer(static_cast<Token>(std::ranges::max_element(logits) - logits.begin()));
+}
+
 std::vector<SeenSpan> ScriptedModel::queried_spans() const {
   std::vector<SeenSpan> spans;
   for (const auto& step : steps) {

@@ -58,6 +58,7 @@ class ScriptedModel : public ReplyListener, public Redrawer {
   void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) override;
   void on_block_end() override;
   RowSummary redraw(int query, std::span<const uint32_t> allowed) override;
+  RowSummary replace(int query, std::span<const float> logits) override;
 
   ModelFacts facts;
   Task task;  ///< With the prompt 10, 11, 12.

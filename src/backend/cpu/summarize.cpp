@@ -70,17 +70,17 @@ class Distribution {
   }
 
   /// The Gumbel-max draw among the tokens from `floor` up.
-  Token draw(const RandomKey& key, float temperature, float floor, Token argmax) const {
+  Token draw(const RandomKey& key, int noise_offset, float temperature, float floor, Token argmax) const {
     const auto score = [&](Token token, float unit) { return z_[token] / temperature - std::log(-std::log(unit)); };
     Token best = argmax;
-    float best_score = score(best, to_unit(random_word(key, best)));
+    float best_score = score(best, to_unit(random_word(key, noise_offset + best)));
     for (int run = 0; run < runs_; ++run) {
       const float gap = best_score - run_peaks_[run] / temperature - kSlack - 1e-6F * std::abs(best_score);
       if (run_peaks_[run] < floor || !(gap <= kGreatestGumbel)) continue;
       // The noise is at most -ln(1 - u), which spares nearly every token its logarithms.
       const float reach = std::exp(-gap);
       for (Token first = run * kRunTokens; first < (run + 1) * kRunTokens; first += 4) {
-        const auto words = std::bit_cast<std::array<uint32_t, 4>>(random_block(key, first / 4));
+        const auto words = std::bit_cast<std::array<uint32_t, 4>>(random_block(key, (noise_offset + first) / 4));
         for (Token token = first; token < std::min(first + 4, size_); ++token) {
           const float unit = to_unit(words[token - first]);
           if (1 - unit > reach || z_[token] < floor) continue;
@@ -158,6 +158,18 @@ class Distribution {
   ExponentialSums sums_;
 };
 
+void guide(const Kernels& kernels, const SummarizeOp& op, const Draw& draw, std::span<float> logits, float* scratch) {
+  std::copy_n(op.unconditional.row<float>(draw.partner), logits.size(), scratch);
+  if (op.soft_cap > 0) kernels.soft_cap(scratch, op.logits.cols, op.soft_cap);
+  for (size_t t = 0; t < logits.size(); ++t) logits[t] = scratch[t] + draw.guidance * (logits[t] - scratch[t]);
+}
+
+void keep_only(std::span<float> logits, TokenRange range) {
+  const auto place = [&](Token token) { return logits.begin() + std::clamp<ptrdiff_t>(token, 0, std::ssize(logits)); };
+  std::fill(logits.begin(), place(range.first), -kInfinity);
+  std::fill(place(range.end), logits.end(), -kInfinity);
+}
+
 void adjust(std::span<float> logits, std::span<const Adjustment> adjustments) {
   for (const Adjustment& adjustment : adjustments) {
     const float x = logits[adjustment.token] + adjustment.bias;
@@ -172,7 +184,7 @@ RowSummary unsound_summary(const Draw& draw) {
   return summary;
 }
 
-RowSummary summarize(Distribution& distribution, const Draw& draw) {
+RowSummary summarize(Distribution& distribution, const Draw& draw, int noise_offset) {
   if (!distribution.sound()) return unsound_summary(draw);
   const std::span<const Token> top = distribution.top(std::max(draw.top_count, 1));
   const TokenProbability argmax = distribution.of(top.front());
@@ -181,7 +193,8 @@ RowSummary summarize(Distribution& distribution, const Draw& draw) {
   if (draw.draw_temperature > 0) {
     const float floor = distribution.floor_of(draw.filters);
     summary.kept_mass = distribution.share_from(floor);
-    summary.draw = distribution.of(distribution.draw(draw.key, draw.draw_temperature, floor, argmax.token));
+    summary.draw =
+        distribution.of(distribution.draw(draw.key, noise_offset, draw.draw_temperature, floor, argmax.token));
   }
   return summary;
 }
@@ -194,14 +207,16 @@ void run_summarize(Workers& workers, const SummarizeOp& op, const Program& progr
     const Draw& draw = program.draws[op.first_draw + row];
     const std::span<float> logits(op.logits.row<float>(row), op.logits.cols);
     if (op.soft_cap > 0) kernels.soft_cap(logits.data(), op.logits.cols, op.soft_cap);
+    if (draw.partner >= 0) guide(kernels, op, draw, logits, scratch);
     adjust(logits, std::span(program.adjustments).subspan(draw.first_adjustment, draw.adjustment_count));
+    keep_only(logits, draw.drawable);
     if (op.allowed) {
       const std::span words(op.allowed.row<uint32_t>(row), op.allowed.cols);
       apply_bitmask(words, logits.data(), DType::f32, op.logits.cols);
     }
 
     Distribution distribution(kernels, logits, draw.temperature, scratch);
-    summaries[op.first_draw + row] = summarize(distribution, draw);
+    summaries[op.first_draw + row] = summarize(distribution, draw, op.noise_offset);
     if (op.probabilities) distribution.write_probabilities(kernels, op.probabilities.row<float>(row));
   });
 }
