@@ -31,6 +31,10 @@ struct LoadOptions {
   std::optional<bool> quantize_activations;
   /// The most bytes that weights, keys and values may take on the device. 0 is all that is free.
   uint64_t memory_budget = 0;
+  /// For timing: only the config and the tokenizer are read, and weights of the same shapes are made on the device.
+  bool random_weights = false;
+  /// With random weights, a router can reach only this many of its experts. 0 is all.
+  int experts_touched = 0;
 };
 
 struct ModelInfo {
@@ -39,8 +43,9 @@ struct ModelInfo {
   int vocabulary = 0;
   int context = 0;
   std::string device;  ///< For people.
-  std::string dtype;
+  std::string dtype;   ///< Of the matrices that are not packed.
   uint64_t weight_bytes = 0;
+  std::string weight_format;  ///< Of most packed weights: "4-bit", "fp8", "mxfp4". If there are none, the dtype.
 };
 
 }  // namespace impasto

@@ -86,9 +86,11 @@ class Download {
     std::error_code unknown;
     const fs::space_info disk = space(folder, unknown);
     if (unknown || disk.capacity == 0 || needed <= disk.available) return;
+    const std::string smaller = request_.smaller_model ? request_.smaller_model(disk.available) : "";
     fail(ErrorKind::out_of_resources,
-         "{} needs {} of disk space, but {} has {}; free some, or set HF_HOME to a folder on another disk",
-         quote(request_.model), format_bytes(needed), quote(folder.string()), format_bytes(disk.available));
+         "{} needs {} of disk space, but {} has {}; free some, or set HF_HOME to a folder on another disk{}",
+         quote(request_.model), format_bytes(needed), quote(folder.string()), format_bytes(disk.available),
+         smaller.empty() ? "" : ", or use " + smaller);
   }
 
   /// Takes the lock that huggingface_hub takes for this blob.

@@ -6,6 +6,7 @@
 #include "checkpoint/mapped_file.hpp"
 #include "checkpoint/names.hpp"
 #include "checkpoint/other_formats.hpp"
+#include "checkpoint/quantization.hpp"
 #include "checkpoint/safetensors.hpp"
 #include "core/config.hpp"
 #include "core/error.hpp"
@@ -125,6 +126,7 @@ std::vector<std::string> needed_file_names(FileSource& source, FileSet set) {
   // The tokenizer comes last, so that a cache which holds it holds the optional files too.
   for (std::string& name : tokenizer_file_names(source)) names.push_back(std::move(name));
   if (set == FileSet::text) return names;
+  if (source.has(kModelOptFile)) names.emplace_back(kModelOptFile);
   for (std::string& name : weight_file_names(source)) names.push_back(std::move(name));
   return names;
 }

@@ -1,5 +1,6 @@
 #include "checkpoint/hub_source.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "checkpoint/download.hpp"
@@ -55,6 +56,18 @@ void HubSource::fetch(const std::vector<std::string>& names) {
     files.push_back(*file);
   }
   download_files(hub_, cache_, commit_, files, request_);
+}
+
+bool HubSource::holds(const std::vector<std::string>& names) const {
+  return std::ranges::all_of(names, [&](const std::string& name) { return is_cached(id_.subfolder + name); });
+}
+
+uint64_t HubSource::bytes_of(const std::vector<std::string>& names) {
+  uint64_t bytes = 0;
+  for (const std::string& name : names) {
+    if (const std::optional<RemoteFile>& file = find(id_.subfolder + name)) bytes += file->size;
+  }
+  return bytes;
 }
 
 void HubSource::refuse_gguf() {

@@ -25,6 +25,10 @@ class HubSource final : public FileSource {
   void fetch(const std::vector<std::string>& names) override;
   void refuse_gguf() override;
 
+  /// Whether none of these needs fetching.
+  bool holds(const std::vector<std::string>& names) const;
+  uint64_t bytes_of(const std::vector<std::string>& names);
+
  private:
   const std::optional<RemoteFile>& find(const std::string& path);
   bool is_cached(const std::string& path) const { return !request_.force_download && cache_.holds(commit_, path); }

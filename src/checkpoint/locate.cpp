@@ -7,6 +7,7 @@
 #include "checkpoint/hub_source.hpp"
 #include "checkpoint/mapped_file.hpp"
 #include "checkpoint/other_formats.hpp"
+#include "checkpoint/quantization.hpp"
 #include "core/error.hpp"
 
 namespace impasto {
@@ -96,15 +97,20 @@ class HubLocator {
   fs::path fetch(const std::string& commit) {
     HubSource source(hub_, cache_, id_, commit, request_);
     const std::vector<std::string> names = needed_from_repository(source, request_.files);
-    if (request_.check_config) {
-      source.fetch({kConfigFile});
-      request_.check_config(source.folder() / kConfigFile);
-    }
+    if (request_.check_config && request_.files == FileSet::all) check_before_weights(source);
     source.fetch(names);
     if (request_.files == FileSet::all) source.fetch(adapter_file_names(source));
     // Last, so that an update that breaks off leaves the old copy in use.
     cache_.write_ref(request_.revision, commit);
     return source.folder();
+  }
+
+  void check_before_weights(HubSource& source) const {
+    const std::vector<std::string> weights = weight_file_names(source);
+    if (source.holds(weights)) return;
+    source.fetch({kConfigFile});
+    if (source.has(kModelOptFile)) source.fetch({kModelOptFile});
+    request_.check_config(source.folder() / kConfigFile, source.bytes_of(weights));
   }
 
   HubId id_;

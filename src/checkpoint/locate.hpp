@@ -23,8 +23,10 @@ struct CheckpointRequest {
   FileSet files = FileSet::all;
   ProgressCallback progress;  ///< May throw to cancel; the next download resumes where this one stopped.
   NoticeCallback notice;
-  /// Sees the config.json of a Hub model before its weights are fetched, and may throw to refuse it.
-  std::function<void(const std::filesystem::path&)> check_config;
+  /// Sees the config.json of a Hub model and the size of its weights before any is fetched, and may throw to refuse it.
+  std::function<void(const std::filesystem::path& config, uint64_t weight_bytes)> check_config;
+  /// Names another model to use when the disk has only so much room, or returns an empty string.
+  std::function<std::string(uint64_t room)> smaller_model;
 };
 
 /// Returns the folder that holds the checkpoint, after fetching what huggingface_hub's cache lacks.

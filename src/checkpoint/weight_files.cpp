@@ -8,7 +8,6 @@
 
 #include "checkpoint/descriptor.hpp"
 #include "checkpoint/file_source.hpp"
-#include "checkpoint/safetensors.hpp"
 #include "core/error.hpp"
 #include "core/memory.hpp"
 
@@ -47,27 +46,31 @@ void WeightFiles::add_file(const std::filesystem::path& path) {
       fail(ErrorKind::bad_checkpoint, "tensor {} is in both {} and {}; remove the file that does not belong",
            quote(stored.name), quote(files_[first->second.file].path().filename().string()), quote(path.string()));
     }
-    const std::optional<DType> dtype = float_type(stored.type);
-    entries_[std::move(stored.name)] = {
-        .tensor = {.data = stored.bytes.data(), .dtype = dtype.value_or(DType::f32), .shape = std::move(stored.shape)},
-        .bytes = stored.bytes.size(),
-        .file = files_.size() - 1,
-        .unsupported_type = dtype ? std::nullopt : std::optional(stored.type)};
+    Entry& entry = entries_[stored.name];
+    if (const auto dtype = float_type(stored.type)) entry.floats = {stored.bytes.data(), *dtype, stored.shape};
+    entry.raw = std::move(stored);
+    entry.file = files_.size() - 1;
   }
 }
 
-const StoredTensor& WeightFiles::at(std::string_view name) const {
+const WeightFiles::Entry& WeightFiles::entry(std::string_view name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) {
     fail(ErrorKind::bad_checkpoint, "tensor {} is missing from {}; check that the weights belong to its config.json",
          quote(name), quote(folder_.string()));
   }
-  const Entry& entry = found->second;
-  if (entry.unsupported_type) {
-    fail(ErrorKind::unsupported, "tensor {} in {} has type {}; use a checkpoint in float32, float16 or bfloat16",
-         quote(name), quote(files_[entry.file].path().string()), quote(*entry.unsupported_type));
+  return found->second;
+}
+
+const StoredTensor& WeightFiles::at(std::string_view name) const {
+  const Entry& found = entry(name);
+  if (!found.floats) {
+    fail(ErrorKind::unsupported,
+         "tensor {} in {} has type {}; use a checkpoint in float32, float16 or bfloat16, or one whose config.json "
+         "declares its quantization",
+         quote(name), quote(files_[found.file].path().string()), quote(found.raw.type));
   }
-  return entry.tensor;
+  return *found.floats;
 }
 
 std::vector<std::string> WeightFiles::names() const {
@@ -79,7 +82,7 @@ std::vector<std::string> WeightFiles::names() const {
 
 size_t WeightFiles::bytes() const {
   size_t total = 0;
-  for (const auto& [name, entry] : entries_) total += entry.bytes;
+  for (const auto& [name, entry] : entries_) total += entry.raw.bytes.size();
   return total;
 }
 
@@ -99,10 +102,8 @@ void WeightFiles::lock_in_memory() const {
   }
 }
 
-void WeightFiles::release(const StoredTensor& tensor) const {
-  size_t size = size_of(tensor.dtype);
-  for (const int64_t extent : tensor.shape) size *= static_cast<size_t>(extent);
-  for (const MappedFile& file : files_) file.release({static_cast<const char*>(tensor.data), size});
+void WeightFiles::release(const void* data, size_t bytes) const {
+  for (const MappedFile& file : files_) file.release({static_cast<const char*>(data), bytes});
 }
 
 }  // namespace impasto

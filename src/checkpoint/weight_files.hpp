@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "checkpoint/mapped_file.hpp"
+#include "checkpoint/safetensors.hpp"
 #include "core/dtype.hpp"
 
 namespace impasto {
@@ -26,10 +27,15 @@ class WeightFiles {
  public:
   static WeightFiles open(const std::filesystem::path& folder);
 
+  const std::filesystem::path& folder() const { return folder_; }
   bool contains(std::string_view name) const { return entries_.contains(name); }
 
   /// Refuses a tensor that is missing, or whose type is not float32, float16 or bfloat16.
   const StoredTensor& at(std::string_view name) const;
+
+  /// A tensor of any type. Refuses one that is missing.
+  const SafetensorsEntry& raw(std::string_view name) const { return entry(name).raw; }
+  bool holds_floats(std::string_view name) const { return entry(name).floats.has_value(); }
 
   /// In alphabetical order.
   std::vector<std::string> names() const;
@@ -40,17 +46,17 @@ class WeightFiles {
   /// Reads the files in and keeps them from being paged out.
   void lock_in_memory() const;
 
-  /// Drops a tensor's pages from this process, once it has been copied. Reading it again brings them back.
-  void release(const StoredTensor& tensor) const;
+  /// Drops pages from this process, once they have been copied. Reading them again brings them back.
+  void release(const void* data, size_t bytes) const;
 
  private:
   struct Entry {
-    StoredTensor tensor;
-    size_t bytes = 0;
+    SafetensorsEntry raw;
+    std::optional<StoredTensor> floats;
     size_t file = 0;
-    std::optional<std::string> unsupported_type;
   };
 
+  const Entry& entry(std::string_view name) const;
   void add_file(const std::filesystem::path& path);
 
   std::filesystem::path folder_;

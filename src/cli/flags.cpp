@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <optional>
+#include <sstream>
 #include <utility>
 
 #include <CLI/CLI.hpp>
@@ -63,6 +65,20 @@ void shield_values(const CLI::App& root, std::vector<std::string>& words) {
   for (size_t i = words.size(); i-- > std::max<size_t>(names, 1);) words[i] = shielded(words[i], words[i - 1]);
 }
 
+uint64_t parse_bytes(const std::string& flag, const std::string& text) {
+  static const std::map<std::string, double> kUnits = {
+      {"", 1},     {"b", 1},    {"k", 1e3},   {"kb", 1e3},     {"m", 1e6},      {"mb", 1e6},     {"g", 1e9},
+      {"gb", 1e9}, {"t", 1e12}, {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+  const auto unit = kUnits.find(CLI::detail::to_lower(CLI::detail::trim_copy(text.substr(digits))));
+  std::istringstream number(text.substr(0, digits));
+  double count = 0;
+  if (unit == kUnits.end() || !(number >> count) || !number.eof() || count * unit->second > 0x1p60) {
+    fail(ErrorKind::invalid_argument, "{} takes a size such as 6GB, 1.5GiB or 500MB, not {}", flag, quote(text));
+  }
+  return static_cast<uint64_t>(std::ceil(count * unit->second));
+}
+
 }  // namespace
 
 Flag Flag::required() const { return Flag(option_->required()); }
@@ -102,6 +118,11 @@ Flag Flags::toggle(const std::string& names, Switch& target, const std::string& 
 
 template Flag Flags::toggle(const std::string&, bool&, const std::string&) const;
 template Flag Flags::toggle(const std::string&, std::optional<bool>&, const std::string&) const;
+
+Flag Flags::bytes(const std::string& name, uint64_t& target, const std::string& help) const {
+  const auto set = [&target, name](const std::string& text) { target = parse_bytes(name, text); };
+  return Flag(app_->add_option_function<std::string>(name, set, help)->type_name("SIZE"));
+}
 
 Flag Flags::one_of(const std::string& names, const std::vector<std::string>& words, const std::string& help,
                    const std::function<void(const std::string&)>& set) const {

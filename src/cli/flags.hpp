@@ -52,6 +52,8 @@ class Flags {
   /// For a bool, optional or not. A name that starts with ! turns it off.
   template <typename Switch>
   Flag toggle(const std::string& names, Switch& target, const std::string& help) const;
+  /// A size such as 6GB, 1.5GiB or 500M.
+  Flag bytes(const std::string& name, uint64_t& target, const std::string& help) const;
   /// One of several names, in any letter case.
   template <typename Choice>
   Flag choice(const std::string& names, Choice& target, const std::map<std::string, Choice>& choices,

@@ -20,6 +20,15 @@ void add_load_flags(const Flags& flags, LoadOptions& load) {
                 {"float16", Precision::float16},
                 {"bfloat16", Precision::bfloat16}},
                "The type of the cache and, on a GPU, of weights and activations");
+  flags.choice("--quantize", load.quantize,
+               {{"none", Quantization::none},
+                {"fp8", Quantization::fp8},
+                {"8", Quantization::bits8},
+                {"4", Quantization::bits4}},
+               "Quantizes the weights as they load");
+  flags.toggle("--quantize-activations,!--no-quantize-activations", load.quantize_activations,
+               "Rounds the inputs of products to fp8, mxfp8 or nvfp4 weights; the default with fp8");
+  flags.bytes("--memory-budget", load.memory_budget, "The most that weights and cache may take on the device: 6GB");
   flags.value("--threads", load.threads, "CPU threads; 0 is one per core");
   flags.toggle("--mlock", load.mlock, "Keeps the weights from being paged out");
 }

@@ -47,6 +47,8 @@ bool Config::has(std::string_view key) const { return find(key) != nullptr; }
 
 bool Config::has_null(std::string_view key) const { return !has(key) && object_->contains(std::string(key)); }
 
+bool Config::has_object(std::string_view key) const { return has(key) && find(key)->is_object(); }
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> keys;
   for (const auto& item : object_->items()) keys.push_back(item.key());

@@ -21,6 +21,7 @@ class Config {
 
   bool has(std::string_view key) const;
   bool has_null(std::string_view key) const;
+  bool has_object(std::string_view key) const;
   std::vector<std::string> keys() const;
 
   /// An empty object if the key is absent.

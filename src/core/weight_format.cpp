@@ -156,6 +156,10 @@ void decode_row(const WeightRows& weights, int row, std::span<float> values) {
   }
 }
 
+bool are_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
 void encode_row(const WeightFormat& format, std::span<const float> values, std::byte* codes, std::byte* scales,
                 std::byte* biases) {
   if (!format.is_packed()) {

@@ -52,6 +52,9 @@ struct WeightFormat {
   bool operator==(const WeightFormat&) const = default;
 };
 
+constexpr bool is_affine_bits(int bits) { return bits >= 2 && bits <= 8 && bits != 7; }
+constexpr bool is_affine_group(int group) { return group == 32 || group == 64 || group == 128; }
+
 /// For people: "bfloat16", "4-bit", "mxfp4".
 std::string name_of(const WeightFormat& format);
 
@@ -73,6 +76,8 @@ struct WeightRows {
 };
 
 void decode_row(const WeightRows& weights, int row, std::span<float> values);
+
+bool are_finite(std::span<const float> values);
 
 /// Quantizes a row as MLX does, or for fp8 as compressed-tensors does. Each target takes the format's bytes for it.
 void encode_row(const WeightFormat& format, std::span<const float> values, std::byte* codes, std::byte* scales,

@@ -25,7 +25,7 @@ bool is_bare_config(const std::filesystem::path& path) {
 
 std::unique_ptr<LoadedModel> load_for_timing(const BenchmarkOptions& options) {
   const std::filesystem::path path = options.load.source.model;
-  if (!options.random_weights && !is_bare_config(path)) return load_model(options.load);
+  if (!options.random_weights && !options.load.random_weights && !is_bare_config(path)) return load_model(options.load);
   std::error_code absent;
   if (is_regular_file(path, absent)) return load_random_model(Config::load(path), options.load);
   const auto folder = locate_checkpoint(request_for(options.load.source, FileSet::config));

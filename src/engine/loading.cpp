@@ -5,72 +5,13 @@
 #include <future>
 
 #include "core/error.hpp"
-#include "core/memory.hpp"
-#include "models/families.hpp"
+#include "engine/placement.hpp"
 
 namespace impasto {
 namespace {
 
-std::optional<DType> to_dtype(Precision precision) {
-  switch (precision) {
-    case Precision::float32: return DType::f32;
-    case Precision::float16: return DType::f16;
-    case Precision::bfloat16: return DType::bf16;
-    case Precision::automatic: break;
-  }
-  return std::nullopt;
-}
-
-/// The type of the matrices, which says more than the config does: that is often copied from another checkpoint.
-DType stored_dtype(const WeightFiles& files) {
-  for (const std::string& name : files.names()) {
-    if (name.ends_with("proj.weight")) return files.at(name).dtype;
-  }
-  return DType::bf16;
-}
-
-DType declared_dtype(const Config& config) {
-  const std::string name = config.text(config.has("dtype") ? "dtype" : "torch_dtype", "bfloat16");
-  for (const DType dtype : {DType::f32, DType::f16}) {
-    if (name == name_of(dtype)) return dtype;
-  }
-  return DType::bf16;
-}
-
 void notify(const LoadOptions& options, const std::string& notice) {
   if (options.source.notice) options.source.notice(notice);
-}
-
-void require_room(size_t needed, size_t available, const Backend& backend) {
-  if (needed <= available) return;
-  fail(ErrorKind::out_of_resources,
-       "the weights need {}, but only {} of memory is free on {}; free some or use a smaller model",
-       format_bytes(needed), format_bytes(available), backend.description());
-}
-
-/// Returns whether that is the GPU.
-bool choose_backend(LoadedModel& model, const LoadOptions& options, DType stored, size_t host_memory) {
-  constexpr int kMostThreads = 1024;
-  if (options.threads < 0 || options.threads > kMostThreads) {
-    fail(ErrorKind::invalid_argument, "threads must be between 0 and {}, not {}", kMostThreads, options.threads);
-  }
-  const BackendOptions wanted{to_dtype(options.dtype), stored, options.threads};
-  const size_t stored_bytes = model.files ? model.files->bytes() : 0;
-  if (options.device != Device::cpu) {
-    try {
-      model.backend = make_cuda_backend(wanted);
-      const size_t needed = stored_bytes / size_of(stored) * size_of(model.backend->matrix_dtype(stored));
-      require_room(needed, model.backend->memory().available, *model.backend);
-      return true;
-    } catch (const Error& error) {
-      if (options.device == Device::cuda) throw;
-      notify(options, fmt::format("Using the CPU: {}", error.what()));
-    }
-  }
-  model.backend = make_cpu_backend(wanted);
-  model.most_chunk_rows = 512;  // longer chunks are no faster there, and take more memory
-  require_room(stored_bytes, host_memory, *model.backend);
-  return false;
 }
 
 /// A checkpoint that can write both ways may say which is its own.
@@ -82,19 +23,41 @@ std::vector<DecoderKind> find_decoders(const Family& family, const Config& confi
   return decoders;
 }
 
-void build_network(LoadedModel& model, const Family& family, const LoadOptions& options, size_t host_memory) {
-  const Config& config = model.facts.config;
-  const DType stored = model.files ? stored_dtype(*model.files) : declared_dtype(config);
-  const bool is_on_gpu = choose_backend(model, options, stored, host_memory);
-  if (options.mlock && is_on_gpu) notify(options, "--mlock is not needed: weights on a GPU are never paged out");
-  if (options.mlock && !is_on_gpu && model.files) model.files->lock_in_memory();
+void lock_weights(const LoadedModel& model, const LoadOptions& options, bool is_on_gpu) {
+  if (is_on_gpu) {
+    notify(options, "--mlock is not needed: weights on a GPU are never paged out");
+  } else if (!model.plan.tally.packed_bytes.empty()) {
+    notify(options, "--mlock is left out: it pins a checkpoint's files, but packed weights are copies in memory");
+  } else if (model.files) {
+    model.files->lock_in_memory();
+  }
+}
 
+void put_on_device(LoadedModel& model) {
   model.weights =
-      std::make_unique<WeightStore>(*model.backend, model.files ? &*model.files : nullptr,
-                                    to_dtype(options.dtype).value_or(stored), is_on_gpu, options.source.progress);
-  model.network = family.load(config, Weights(*model.weights));
+      std::make_unique<WeightStore>(model.backend.get(), model.files ? &*model.files : nullptr, model.plan.store);
+  model.network = model.plan.family->load(model.facts.config, Weights(*model.weights));
   model.weights->finish();
+  if (model.files && model.plan.family->load_extras != nullptr) {
+    model.plan.family->load_extras(*model.network, *model.backend, model.files->folder());
+  }
+}
 
+void build_network(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options) {
+  const Config& config = model.facts.config;
+  model.plan =
+      plan_weights(config, folder, model.files ? &*model.files : nullptr, options, to_format(options.quantize));
+  notify_of_unfit(model.plan, options.source.notice);
+  model.placement = place_weights(config, model.plan, options, model.backend);
+  if (!model.placement.is_on_gpu)
+    model.most_chunk_rows = 512;  // longer chunks are no faster there, and take more memory
+  if (options.mlock) lock_weights(model, options, model.placement.is_on_gpu);
+  model.plan.store.progress = options.source.progress;
+  put_on_device(model);
+  model.plan.store.progress = nullptr;
+
+  const Family& family = *model.plan.family;
+  const DType plain = model.backend->matrix_dtype(model.plan.store.stored);
   const NetworkShape& shape = model.network->shape();
   model.facts.model_type = family.model_type;
   model.facts.vocabulary = shape.vocabulary;
@@ -104,8 +67,9 @@ void build_network(LoadedModel& model, const Family& family, const LoadOptions& 
                 .vocabulary = shape.vocabulary,
                 .context = shape.context,
                 .device = model.backend->description(),
-                .dtype = std::string(name_of(model.backend->matrix_dtype(stored))),
-                .weight_bytes = model.weights->bytes()};
+                .dtype = std::string(name_of(plain)),
+                .weight_bytes = model.weights->bytes(),
+                .weight_format = model.plan.format_name(plain)};
 }
 
 constexpr std::array kEndsOfTurn = {"<turn|>", "<end_of_turn>", "<|im_end|>", "<|eot_id|>", "<|role_end|>"};
@@ -162,22 +126,23 @@ std::optional<Token> find_mask_token(const LoadedModel& model) {
 }  // namespace
 
 std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
-  CheckpointRequest request = request_for(options.source, FileSet::all);
-  request.check_config = [](const std::filesystem::path& file) { find_family(Config::load(file)); };
+  CheckpointRequest request = request_for(options.source, options.random_weights ? FileSet::text : FileSet::all);
+  request.check_config = [&](const std::filesystem::path& file, uint64_t weight_bytes) {
+    check_before_download(file, weight_bytes, options);
+  };
+  request.smaller_model = [&](uint64_t room) { return smaller_repository(options.source.model, room); };
   const std::filesystem::path folder = locate_checkpoint(request);
 
   auto model = std::make_unique<LoadedModel>();
   model->facts.name = name_of_checkpoint(folder);
   model->facts.config = Config::load(folder / "config.json");
-  const Family& family = find_family(model->facts.config);
+  find_family(model->facts.config);
   if (const auto path = folder / "generation_config.json"; exists(path))
     model->facts.generation_config = Config::load(path);
 
-  const size_t host_memory = available_host_memory();
-  model->files = WeightFiles::open(folder);
+  if (!options.random_weights) model->files = WeightFiles::open(folder);
   auto text = std::async([&] { return std::make_shared<const TextModel>(folder); });
-  build_network(*model, family, options, host_memory);
-  if (family.load_extras != nullptr) family.load_extras(*model->network, *model->backend, folder);
+  build_network(*model, folder, options);
   model->text = text.get();
   model->stop_tokens = find_stop_tokens(*model);
   model->end_of_turn = find_end_of_turn(*model);
@@ -188,9 +153,28 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
 std::unique_ptr<LoadedModel> load_random_model(const Config& config, const LoadOptions& options) {
   auto model = std::make_unique<LoadedModel>();
   model->facts.config = config;
-  build_network(*model, find_family(config), options, available_host_memory());
+  LoadOptions random = options;
+  random.random_weights = true;
+  build_network(*model, {}, random);
   model->facts.mask_token = find_mask_token(*model);
   return model;
+}
+
+void leave_device(LoadedModel& model) {
+  model.network.reset();
+  model.weights.reset();
+  model.backend.reset();
+}
+
+void return_to_device(LoadedModel& model) {
+  if (model.network) return;
+  try {
+    model.backend = model.placement.make_backend();
+    put_on_device(model);
+  } catch (...) {
+    leave_device(model);
+    throw;
+  }
 }
 
 }  // namespace impasto

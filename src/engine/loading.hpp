@@ -8,6 +8,7 @@
 
 #include "checkpoint/weight_files.hpp"
 #include "decode/task.hpp"
+#include "engine/placement.hpp"
 #include "engine/text_model.hpp"
 #include "impasto/model.hpp"
 #include "models/network.hpp"
@@ -18,6 +19,8 @@ namespace impasto {
 /// A checkpoint on a device. Each member needs those before it to outlive it.
 struct LoadedModel {
   std::optional<WeightFiles> files;
+  WeightPlan plan;
+  Placement placement;
   std::unique_ptr<Backend> backend;
   std::unique_ptr<WeightStore> weights;
   std::unique_ptr<Network> network;
@@ -34,5 +37,12 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options);
 
 /// A model of the shape that a config.json describes, with random weights and no text.
 std::unique_ptr<LoadedModel> load_random_model(const Config& config, const LoadOptions& options);
+
+/// Destroys the network, the weights and the back end, so nothing may still hold its buffers. The rest stays.
+void leave_device(LoadedModel& model);
+
+/// Brings back the same weights on a new back end, from the mapped files. Those that were quantized as they loaded are
+/// quantized again, which costs time but no memory meanwhile. If this fails, the model stays off the device.
+void return_to_device(LoadedModel& model);
 
 }  // namespace impasto

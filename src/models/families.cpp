@@ -16,6 +16,7 @@ namespace impasto {
 
 const Family& find_family(const Config& config) {
   using enum DecoderKind;
+  static const std::vector<std::string_view> kAllButExperts = {"embed_tokens.", ".self_attn.", ".mlp."};
   static const std::vector<Family> kFamilies = {
       {"llama", load_llama, {autoregressive}},
       {"mistral", load_mistral, {autoregressive}},
@@ -26,8 +27,8 @@ const Family& find_family(const Config& config) {
       {"gemma3_text", load_gemma3, {autoregressive}},
       {"gemma4", load_gemma4, {autoregressive}},
       {"gemma4_text", load_gemma4, {autoregressive}},
-      {"diffusion_gemma", load_diffusion_gemma, {block, rolling}},
-      {"modilify_mk1", load_modilify, {rolling}},
+      {"diffusion_gemma", load_diffusion_gemma, {block, rolling}, nullptr, kAllButExperts},
+      {"modilify_mk1", load_modilify, {rolling}, nullptr, kAllButExperts},
       {"a2d-qwen2", load_qwen2, {masked, rolling}},
       {"a2d-qwen3", load_qwen3, {masked, rolling}},
       {"sdar", load_qwen3, {masked, rolling}},
@@ -37,12 +38,6 @@ const Family& find_family(const Config& config) {
       {"nemotron_labs_diffusion", load_nemotron, {autoregressive, masked}, load_nemotron_draft_adapter},
   };
 
-  for (const char* key : {"quantization", "quantization_config"}) {
-    if (config.has(key)) {
-      config.refuse(key, "Impasto reads only float32, float16 and bfloat16 weights; use the unquantized repository",
-                    ErrorKind::unsupported);
-    }
-  }
   const std::string model_type = config.text("model_type");
   std::vector<std::string_view> known;
   for (const Family& family : kFamilies) {

@@ -18,9 +18,10 @@ struct Family {
   std::vector<DecoderKind> decoders;  ///< Those that it can be run with; its own is first.
   /// Loads what the checkpoint's folder may hold besides the weights.
   void (*load_extras)(Network& network, Backend& backend, const std::filesystem::path& folder) = nullptr;
+  std::vector<std::string_view> eight_bit_modules;  ///< Those that mlx-vlm's converter spares; see Recipe.
 };
 
-/// The family that a config.json names. Anything that Impasto cannot run is refused here, before weights are fetched.
+/// The family that a config.json names. Any other is refused.
 const Family& find_family(const Config& config);
 
 }  // namespace impasto

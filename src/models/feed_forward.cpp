@@ -41,7 +41,8 @@ Experts Experts::load(const Weights& module, int count, int chosen, int hidden, 
          std::min(count, kMostChosenExperts), kMostExperts);
   }
   WeightStore& store = module.store();
-  Experts experts{.count = count, .chosen = chosen, .activation = activation};
+  Experts experts{
+      .count = count, .chosen = chosen, .barrier = store.expert_barrier(count, chosen), .activation = activation};
   const Weights weights = module / "experts";
   std::vector<Part> gate_up;
   std::vector<Part> down;
@@ -71,6 +72,7 @@ Experts Experts::load(const Weights& module, int count, int chosen, int hidden, 
 Tensor Experts::operator()(Pass& pass, Tensor x, const Norm& router_norm, const Norm& norm, Tensor sum) const {
   pass.phase("router");
   RouteOp route = routing;
+  if (barrier) route.rank_bias = barrier;
   route.logits = pass.linear(x, router_norm, router);
   route.ids = pass.lasting(DType::i32, x.rows, chosen);  // a profile counts the experts touched
   route.weights = pass.floats(x.rows, chosen);

@@ -28,6 +28,7 @@ struct Experts {
   int chosen = 0;
   Linear router;
   RouteOp routing;  ///< The family's rule; a pass fills in the tensors of its rows.
+  Tensor barrier;   ///< For timing: replaces the rank bias, and puts some experts out of reach.
   const Matrix* gate_up_proj = nullptr;
   const Matrix* down_proj = nullptr;
   Activation activation = Activation::silu;

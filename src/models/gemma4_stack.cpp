@@ -121,7 +121,7 @@ Gemma4Stack::ExpertBranch Gemma4Stack::load_expert_branch(const Config& config, 
   Experts experts = Experts::load(weights, count, config.size("top_k_experts"), sizes.hidden,
                                   config.size("moe_intermediate_size"), activation);
   const Weights router = weights / "router";
-  experts.router = router.linear({{"proj", count}}, sizes.hidden);
+  experts.router = router.router("proj", count, sizes.hidden);
   experts.routing.expert_scales = router.vector("per_expert_scale", count);
   const float inverse_root = 1 / std::sqrt(static_cast<float>(sizes.hidden));
   return {

@@ -49,7 +49,7 @@ Linear load_in_proj(const Weights& module, int width) {
   if (module.contains("query_proj.weight"))
     return module.linear({{"query_proj", width}, {"key_proj", width}, {"value_proj", width}}, width, true);
   const Part weight{module.path("in_proj_weight"), {3 * width}};
-  return {module.store().matrix({&weight, 1}, width), module.vector("in_proj_bias", 3 * width)};
+  return {module.store().matrix({&weight, 1}, width, Role::exact), module.vector("in_proj_bias", 3 * width)};
 }
 
 /// Each row is scaled to a root mean square of 1.

@@ -52,7 +52,7 @@ void load_experts(TransformerLayer& layer, const Config& config, const Weights& 
   const int chosen = config.size("num_experts_per_tok");
   const int inner = config.size("moe_intermediate_size");
   Experts& experts = layer.experts.emplace(Experts::load(mlp, count, chosen, hidden, inner, activation));
-  experts.router = mlp.linear({{"gate", count}}, hidden);
+  experts.router = mlp.router("gate", count, hidden, Role::exact);
   experts.routing = read_routing(config, count, chosen);
   experts.routing.rank_bias = mlp.vector("gate.expert_bias", count);
 

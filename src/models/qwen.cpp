@@ -37,7 +37,7 @@ Experts load_qwen_experts(const Config& config, const Weights& mlp, int hidden, 
   const int count = config.size(config.has("num_local_experts") ? "num_local_experts" : "num_experts");
   Experts experts = Experts::load(mlp, count, config.size("num_experts_per_tok"), hidden,
                                   config.size("moe_intermediate_size"), activation);
-  experts.router = mlp.linear({{"gate", count}}, hidden);
+  experts.router = mlp.router("gate", count, hidden);
   experts.routing.renormalize = config.flag("norm_topk_prob", false);
   return experts;
 }

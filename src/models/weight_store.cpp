@@ -4,10 +4,9 @@
 #include <limits>
 #include <numeric>
 
-#include <fmt/format.h>
-
-#include "checkpoint/weight_files.hpp"
+#include "checkpoint/stored_matrix.hpp"
 #include "core/error.hpp"
+#include "models/quantizer.hpp"
 
 namespace impasto {
 namespace {
@@ -26,91 +25,190 @@ int rows_of(std::span<const Part> parts) {
   return static_cast<int>(rows);
 }
 
+std::vector<int64_t> shape_of(const Part& part, int cols) {
+  std::vector<int64_t> shape(part.rows.begin(), part.rows.end());
+  shape.push_back(cols);
+  return shape;
+}
+
+void release(const WeightFiles& files, const WeightRows& rows) {
+  files.release(rows.codes, rows.rows * rows.format.code_bytes(rows.cols));
+  files.release(rows.scales, rows.rows * rows.format.scale_bytes(rows.cols));
+  files.release(rows.biases, rows.rows * rows.format.bias_bytes(rows.cols));
+}
+
 }  // namespace
 
-WeightStore::WeightStore(Backend& backend, const WeightFiles* files, DType dtype, bool copies,
-                         ProgressCallback progress)
-    : backend_(&backend),
-      files_(files),
-      dtype_(dtype),
-      copies_(copies),
-      progress_(std::move(progress)),
-      vectors_(backend, 256) {}
+size_t WeightTally::bytes(DType plain) const {
+  size_t total = plain_values * size_of(plain) + vector_bytes;
+  for (const auto& [format, bytes] : packed_bytes) total += bytes;
+  return total;
+}
+
+WeightStore::WeightStore(Backend* backend, const WeightFiles* files, StoreOptions options)
+    : backend_(backend), files_(files), options_(std::move(options)) {
+  if (backend == nullptr) return;
+  vectors_.emplace(*backend, 256);
+  if (files != nullptr && options_.recipe.format.is_packed()) {
+    quantizer_ = std::make_unique<Quantizer>(*files, options_.threads);
+  }
+}
+
+WeightStore::~WeightStore() = default;
 
 bool WeightStore::contains(std::string_view name) const { return files_ != nullptr && files_->contains(name); }
 
-const StoredTensor& WeightStore::take(const Part& part, int cols) {
-  const StoredTensor& tensor = files_->at(part.name);
-  std::vector<int64_t> expected(part.rows.begin(), part.rows.end());
-  expected.push_back(cols);
-  if (tensor.shape != expected) {
-    fail(ErrorKind::bad_checkpoint,
-         "tensor {} has shape [{}], but config.json implies [{}]; use the config that came with these weights",
-         quote(part.name), fmt::join(tensor.shape, ", "), fmt::join(expected, ", "));
-  }
-  used_.insert(part.name);
-  return tensor;
+const Matrix* WeightStore::matrix(std::span<const Part> parts, int cols, Role role) {
+  const int rows = rows_of(parts);
+  const WeightFormat format = plan(parts, cols, role);
+  const MatrixOptions options{.rounds_input = options_.rounds_inputs && role == Role::product,
+                              .is_table = role == Role::table};
+  auto matrix = is_random() ? random_matrix(parts, cols, format, options) : stored_matrix(parts, cols, format, options);
+  if (backend_ == nullptr) matrix = std::make_unique<Matrix>(rows, cols, 0);
+  matrix_bytes_ += matrix->bytes();
+  return matrices_.emplace_back(std::move(matrix)).get();
 }
 
-const Matrix* WeightStore::matrix(std::span<const Part> parts, int cols) {
-  const int rows = rows_of(parts);
-  if (is_random()) {
-    constexpr float kDeviation = 0.02F;
-    const size_t needed = size_of(backend_->matrix_dtype(dtype_)) * rows * cols;
-    if (const size_t available = backend_->memory().available; needed > available) {
-      fail(ErrorKind::out_of_resources, "tensor {} needs {}, but after {} of weights only {} is left on {}",
-           quote(parts.front().name), format_bytes(needed), format_bytes(bytes_), format_bytes(available),
-           backend_->description());
-    }
-    matrices_.push_back(
-        backend_->random_matrix(rows, cols, WeightFormat::plain(dtype_), {}, kDeviation, matrices_.size()));
-  } else {
-    std::vector<WeightRows> views;
-    for (const Part& part : parts) {
-      const StoredTensor& tensor = take(part, cols);
-      const Tensor first = Tensor::dense(const_cast<void*>(tensor.data), tensor.dtype, rows_of({&part, 1}), cols);
-      views.push_back(WeightRows::of(first).slice(std::max(part.slice, 0) * first.rows, first.rows));
-      stored_bytes_read_ += views.back().bytes();
-    }
-    matrices_.push_back(backend_->load_matrix(views, {}));
-    if (copies_) {
-      for (const Part& part : parts) files_->release(files_->at(part.name));
-      if (progress_ && stored_bytes_read_ < files_->bytes()) progress_({kTask, stored_bytes_read_, files_->bytes()});
+WeightFormat WeightStore::plan(std::span<const Part> parts, int cols, Role role) {
+  const std::string& name = parts.front().name;
+  if (!options_.recipe.covers(name, role)) return WeightFormat::plain(options_.stored);
+  const WeightFormat format = options_.recipe.format_for(name, role, cols, options_.stored);
+  for (const Part& part : parts) {
+    if (format.is_packed()) {
+      tally_.encoded[part.name] = format;
+    } else {
+      tally_.unfit.insert(part.name);
     }
   }
-  bytes_ += matrices_.back()->bytes();
-  return matrices_.back().get();
+  return format;
+}
+
+void WeightStore::count(const WeightFormat& format, int rows, int cols) {
+  constexpr size_t kMostBytes = size_t{1} << 58;  // more than any machine has, and far from overflowing
+  if (format.is_packed()) {
+    tally_.packed_bytes[name_of(format)] += rows * format.row_bytes(cols);
+  } else {
+    tally_.plain_values += static_cast<size_t>(rows) * cols;
+  }
+  if (tally_.bytes(DType::f32) > kMostBytes) {
+    fail(ErrorKind::out_of_resources, "config.json describes more weights than any memory holds; check its sizes");
+  }
+}
+
+std::unique_ptr<Matrix> WeightStore::random_matrix(std::span<const Part> parts, int cols, const WeightFormat& format,
+                                                   const MatrixOptions& options) {
+  constexpr float kDeviation = 0.02F;
+  count(format, rows_of(parts), cols);
+  if (backend_ == nullptr) return nullptr;
+  return backend_->random_matrix(rows_of(parts), cols, format, options, kDeviation, matrices_.size());
+}
+
+std::unique_ptr<Matrix> WeightStore::stored_matrix(std::span<const Part> parts, int cols, const WeightFormat& format,
+                                                   const MatrixOptions& options) {
+  const auto stored = std::make_shared<std::vector<StoredMatrix>>();
+  stored->reserve(parts.size());
+  std::vector<WeightRows> views;
+  size_t stored_bytes = 0;
+  for (const Part& part : parts) {
+    const StoredMatrix& whole =
+        stored->emplace_back(read_matrix(*files_, options_.declared, part.name, shape_of(part, cols)));
+    used_.insert(whole.tensors.begin(), whole.tensors.end());
+    const int rows = rows_of({&part, 1});
+    views.push_back(whole.rows.slice(std::max(part.slice, 0) * rows, rows));
+    count(format.is_packed() ? format : whole.rows.format, rows, cols);
+    stored_bytes += views.back().bytes();
+  }
+  if (backend_ == nullptr) return nullptr;
+
+  std::unique_ptr<Matrix> matrix;
+  if (format.is_packed()) {
+    const auto packed = std::make_shared<PackedRows>(format, rows_of(parts), cols);
+    for (int index = 0, first = 0; index < std::ssize(parts); first += views[index++].rows) {
+      quantizer_->encode(parts[index].name, views[index], *packed, first);
+    }
+    matrix = upload({&packed->rows(), 1}, options, packed);
+  } else {
+    matrix = upload(views, options, stored);
+    if (matrix->borrows_parts()) return matrix;
+  }
+  for (const WeightRows& view : views) release(*files_, view);
+  report(stored_bytes);
+  return matrix;
+}
+
+std::unique_ptr<Matrix> WeightStore::upload(std::span<const WeightRows> parts, const MatrixOptions& options,
+                                            std::shared_ptr<const void> memory) {
+  std::unique_ptr<Matrix> matrix = backend_->load_matrix(parts, options);
+  if (matrix->borrows_parts()) borrowed_.push_back(std::move(memory));
+  return matrix;
+}
+
+void WeightStore::report(size_t stored_bytes) {
+  stored_bytes_copied_ += stored_bytes;
+  if (options_.progress && stored_bytes_copied_ < files_->bytes()) {
+    options_.progress({kTask, stored_bytes_copied_, files_->bytes()});
+  }
 }
 
 std::vector<float> WeightStore::values(const Part& part, int cols, float filler) {
-  const StoredTensor* tensor = is_random() ? nullptr : &take(part, cols);
-  std::vector<float> values(static_cast<size_t>(rows_of({&part, 1})) * cols, filler);
-  if (tensor != nullptr) read_floats(tensor->data, tensor->dtype, values);
+  const size_t size = static_cast<size_t>(rows_of({&part, 1})) * cols;
+  if (is_random()) {
+    constexpr size_t kMostVectorBytes = 1'000'000'000;
+    if (tally_.vector_bytes + size * sizeof(float) > kMostVectorBytes) {
+      fail(ErrorKind::out_of_resources, "config.json describes more than {} of norms and biases; check its sizes",
+           format_bytes(kMostVectorBytes));
+    }
+    return std::vector<float>(size, filler);
+  }
+  const StoredTensor& tensor = files_->at(part.name);
+  require_shape(files_->raw(part.name), shape_of(part, cols));
+  used_.insert(part.name);
+  std::vector<float> values(size);
+  read_floats(tensor.data, tensor.dtype, values);
   return values;
 }
 
 Tensor WeightStore::constant(std::span<const float> values) {
-  void* memory = vectors_.take(values.size_bytes());
-  backend_->upload(memory, values.data(), values.size_bytes());
-  bytes_ += values.size_bytes();
+  tally_.vector_bytes += values.size_bytes();
+  void* memory = nullptr;
+  if (vectors_) {
+    memory = vectors_->take(values.size_bytes());
+    backend_->upload(memory, values.data(), values.size_bytes());
+  }
   return Tensor::dense(memory, DType::f32, 1, static_cast<int>(values.size()));
+}
+
+Tensor WeightStore::expert_barrier(int count, int chosen) {
+  tally_.has_experts = true;
+  const int reachable = options_.reachable_experts;
+  if (reachable == 0) return {};
+  if (reachable < chosen || reachable > count) {
+    fail(ErrorKind::invalid_argument, "experts-touched must be between {} and {} for this model, not {}", chosen, count,
+         reachable);
+  }
+  // Scores lie between 0 and 1. The reachable are spread evenly, for routers that first choose groups.
+  std::vector<float> bias(count, -2);
+  for (int index = 0; index < reachable; ++index) bias[index * count / reachable] = 0;
+  return constant(bias);
 }
 
 void WeightStore::ignore(std::string prefix) { ignored_.push_back(std::move(prefix)); }
 
 void WeightStore::finish() {
+  quantizer_.reset();
   if (is_random()) return;
   for (const std::string& name : files_->names()) {
     const bool is_recomputed = name.ends_with("rotary_emb.inv_freq");  // older exports saved this buffer
-    if (used_.contains(name) || is_recomputed ||
-        std::ranges::any_of(ignored_, [&](const std::string& prefix) { return name.starts_with(prefix); })) {
+    const std::string codes = name_of_codes(name);
+    if (used_.contains(name) || is_recomputed || (options_.declared && is_calibration(name)) ||
+        std::ranges::any_of(ignored_, [&](const std::string& prefix) { return codes.starts_with(prefix); })) {
       continue;
     }
     fail(ErrorKind::bad_checkpoint,
          "tensor {} has no place in the model that config.json describes; use the config that came with these weights",
          quote(name));
   }
-  if (progress_ && copies_) progress_({kTask, files_->bytes(), files_->bytes()});
+  if (options_.progress && stored_bytes_copied_ > 0) options_.progress({kTask, files_->bytes(), files_->bytes()});
 }
 
 }  // namespace impasto

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -9,12 +11,14 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "checkpoint/quantization.hpp"
 #include "models/arena.hpp"
+#include "models/recipe.hpp"
 
 namespace impasto {
 
+class Quantizer;
 class WeightFiles;
-struct StoredTensor;
 
 /// A tensor that a family expects: its name, and its shape with the last axis left out.
 struct Part {
@@ -23,25 +27,53 @@ struct Part {
   int slice = -1;  ///< Takes only this index of the first axis.
 };
 
+struct StoreOptions {
+  DType dtype = DType::f32;   ///< The type in which the checkpoint's own code would compute.
+  DType stored = DType::f32;  ///< Of random plain matrices, and of the scales that the recipe makes.
+  DeclaredQuantization declared;
+  Recipe recipe;
+  bool rounds_inputs = false;
+  int reachable_experts = 0;  ///< Of each layer, with random weights. 0 is all.
+  int threads = 0;
+  ProgressCallback progress;  ///< Hears of loading unless the weights are used in place.
+};
+
+/// What a family has asked a store for.
+struct WeightTally {
+  size_t plain_values = 0;  ///< Of matrices, whose size depends on the back end.
+  size_t vector_bytes = 0;
+  std::map<std::string, size_t> packed_bytes;   ///< By the name of the format.
+  std::map<std::string, WeightFormat> encoded;  ///< The tensors that the recipe packs.
+  std::set<std::string> unfit;                  ///< Those that it would, but for their width.
+  bool has_experts = false;
+
+  size_t bytes(DType plain) const;
+};
+
 /// Puts a checkpoint's tensors on a back end and owns them. Without files it makes random ones of the same shapes.
+/// Without a back end it only checks and tallies them, and what it returns cannot be computed with.
 class WeightStore {
  public:
-  /// The files must outlive the store, which uses them in place unless the back end `copies` them to its device.
-  WeightStore(Backend& backend, const WeightFiles* files, DType dtype, bool copies = false,
-              ProgressCallback progress = {});
+  /// The files must outlive the store, since a back end may use them in place.
+  WeightStore(Backend* backend, const WeightFiles* files, StoreOptions options);
+  WeightStore(const WeightStore&) = delete;
+  WeightStore& operator=(const WeightStore&) = delete;
+  ~WeightStore();
 
-  /// The type in which the checkpoint's own code would compute.
-  DType dtype() const { return dtype_; }
-  size_t bytes() const { return bytes_; }
+  DType dtype() const { return options_.dtype; }
+  size_t bytes() const { return matrix_bytes_ + tally_.vector_bytes; }
+  const WeightTally& tally() const { return tally_; }
   bool is_random() const { return files_ == nullptr; }
   bool contains(std::string_view name) const;
 
   /// The parts' rows, stacked.
-  const Matrix* matrix(std::span<const Part> parts, int cols);
+  const Matrix* matrix(std::span<const Part> parts, int cols, Role role = Role::product);
   /// A tensor's values on the host; `filler` throughout when the weights are random.
   std::vector<float> values(const Part& part, int cols, float filler);
   /// Puts a vector on the device.
   Tensor constant(std::span<const float> values);
+  /// A bias for a router's ranks that leaves it only the reachable experts. Absent if all are.
+  Tensor expert_barrier(int count, int chosen);
 
   /// Lets the checkpoint hold tensors whose names start like this.
   void ignore(std::string prefix);
@@ -49,19 +81,28 @@ class WeightStore {
   void finish();
 
  private:
-  const StoredTensor& take(const Part& part, int cols);
+  WeightFormat plan(std::span<const Part> parts, int cols, Role role);
+  void count(const WeightFormat& format, int rows, int cols);
+  std::unique_ptr<Matrix> random_matrix(std::span<const Part> parts, int cols, const WeightFormat& format,
+                                        const MatrixOptions& options);
+  std::unique_ptr<Matrix> stored_matrix(std::span<const Part> parts, int cols, const WeightFormat& format,
+                                        const MatrixOptions& options);
+  std::unique_ptr<Matrix> upload(std::span<const WeightRows> parts, const MatrixOptions& options,
+                                 std::shared_ptr<const void> memory);
+  void report(size_t stored_bytes);
 
   Backend* backend_;
   const WeightFiles* files_;
-  DType dtype_;
-  bool copies_;
-  ProgressCallback progress_;
+  StoreOptions options_;
+  std::unique_ptr<Quantizer> quantizer_;
+  std::vector<std::shared_ptr<const void>> borrowed_;  // host memory that matrices use
   std::vector<std::unique_ptr<Matrix>> matrices_;
-  Arena vectors_;
+  std::optional<Arena> vectors_;
   std::set<std::string> used_;
   std::vector<std::string> ignored_;
-  size_t bytes_ = 0;
-  size_t stored_bytes_read_ = 0;
+  WeightTally tally_;
+  size_t matrix_bytes_ = 0;
+  size_t stored_bytes_copied_ = 0;
 };
 
 }  // namespace impasto

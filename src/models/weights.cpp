@@ -11,7 +11,7 @@ Weights Weights::find(std::initializer_list<std::string_view> prefixes, std::str
   return Weights(*store_, path(*prefixes.begin()));
 }
 
-Linear Weights::linear(std::initializer_list<Output> outputs, int inputs, bool has_bias) const {
+Linear Weights::linear(std::initializer_list<Output> outputs, int inputs, bool has_bias, Role role) const {
   std::vector<Part> parts;
   std::vector<float> bias;
   for (const Output& output : outputs) {
@@ -20,11 +20,15 @@ Linear Weights::linear(std::initializer_list<Output> outputs, int inputs, bool h
     const std::vector<float> values = store_->values({path(output.module) + ".bias"}, output.size, 0);
     bias.insert(bias.end(), values.begin(), values.end());
   }
-  return {store_->matrix(parts, inputs), has_bias ? store_->constant(bias) : Tensor{}};
+  return {store_->matrix(parts, inputs, role), has_bias ? store_->constant(bias) : Tensor{}};
+}
+
+Linear Weights::router(std::string_view module, int experts, int inputs, Role role) const {
+  return linear({{module, experts}}, inputs, false, role);
 }
 
 const Matrix* Weights::embedding(std::string_view module, int vocabulary, int width) const {
-  return linear({{module, vocabulary}}, width).weight;
+  return linear({{module, vocabulary}}, width, false, Role::table).weight;
 }
 
 Tensor Weights::vector(std::string_view name, int size, float scale, float offset) const {

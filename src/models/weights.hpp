@@ -32,7 +32,9 @@ class Weights {
   void ignore(std::string_view name_prefix) const { store_->ignore(path(name_prefix)); }
 
   /// Several linear modules that read the same input, as one product.
-  Linear linear(std::initializer_list<Output> outputs, int inputs, bool has_bias = false) const;
+  Linear linear(std::initializer_list<Output> outputs, int inputs, bool has_bias = false,
+                Role role = Role::product) const;
+  Linear router(std::string_view module, int experts, int inputs, Role role = Role::router) const;
   const Matrix* embedding(std::string_view module, int vocabulary, int width) const;
 
   /// The stored vector times `scale`, plus `offset`.

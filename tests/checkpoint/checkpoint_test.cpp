@@ -102,8 +102,8 @@ TEST(WeightFiles, ReleaseDropsPagesButNotContents) {
   ASSERT_EQ(std::memcmp(tensor.data, data.data(), data.size()), 0);
 
   const size_t before = status_kilobytes("VmRSS:");
-  weights.release({.data = data.data(), .shape = {8'000'000}});  // Memory that is not its own is left alone.
-  weights.release(tensor);
+  weights.release(data.data(), data.size());  // Memory that is not its own is left alone.
+  weights.release(tensor.data, data.size());
   EXPECT_LT(status_kilobytes("VmRSS:") + 25'000, before);
   EXPECT_EQ(std::memcmp(tensor.data, data.data(), data.size()), 0);
 }

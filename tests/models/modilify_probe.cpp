@@ -65,7 +65,7 @@ Json deliberate(const Json& input) {
   const BackendOptions options{DType::f32, DType::f32};
   const WeightFiles files = WeightFiles::open(input.at("folder").get<std::string>());
   const auto backend = input.at("device") == "cuda" ? make_cuda_backend(options) : make_cpu_backend(options);
-  WeightStore store(*backend, &files, DType::f32);
+  WeightStore store(backend.get(), &files, {});
   const Config config = config_of(input);
   const int rows = config.size("canvas_length");
   const int hidden = config.size("hidden_size");

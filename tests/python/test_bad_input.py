@@ -138,8 +138,8 @@ def test_too_little_memory(impasto, tmp_path):
     shape = json.loads(Path(__file__).with_name("tiny_shape.json").read_text()) | {"vocab_size": 1 << 24}
     (tmp_path / "config.json").write_text(json.dumps(shape))
     line = impasto.refusal("bench", *flags(model=tmp_path, device="cpu", threads=2), preexec_fn=limit)
-    assert "embed_tokens" in line
-    assert "2.1 GB" in line
+    assert "the weights need" in line
+    assert "use --quantize" in line
 
 
 def test_yarn_stretches_the_context(impasto, copy):
@@ -149,9 +149,7 @@ def test_yarn_stretches_the_context(impasto, copy):
     assert "context holds 96" in refusal(impasto, copy, prompt="x" * 200)
 
 
-@pytest.mark.parametrize(
-    ("word", "phrase"), [("-qa", "--quantize"), ("-max-tokens", "max-tokens"), ("--Seed", "--Seed")]
-)
+@pytest.mark.parametrize(("word", "phrase"), [("-qb", "-qb"), ("-max-tokens", "max-tokens"), ("--Seed", "--Seed")])
 def test_a_mistyped_flag_does_not_join_the_prompt(impasto, tiny_llama, word, phrase):
     assert phrase in impasto.refusal("generate", "--model", tiny_llama, "--prompt", "Hi", word, "10")
 

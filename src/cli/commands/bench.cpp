@@ -20,7 +20,7 @@ std::string summary(const BenchmarkOptions& options, const BenchmarkResult& resu
   const auto out = std::back_inserter(text);
   const ModelInfo& model = result.model;
   fmt::format_to(out, "Model:    {}, {} of {}{} weights, {} decoder\n", model.model_type,
-                 format_bytes(model.weight_bytes), result.random_weights ? "random " : "", model.dtype,
+                 format_bytes(model.weight_bytes), result.random_weights ? "random " : "", model.weight_format,
                  name_of(result.decoder));
   fmt::format_to(out, "Device:   {}, reads {:.1f} GB/s\n", model.device, result.read_bandwidth / 1e9);
   fmt::format_to(out, "Prefill:  {:.1f} tokens/s ({} x {} tokens)\n", result.prefill_tps, options.batch,
@@ -71,6 +71,7 @@ void define(const Flags& flags) {
   flags.value("--batch", options.batch, "How many requests run together").shows_default();
   flags.value("--commit-tokens", options.commit_tokens, "Makes each rolling step commit this many tokens");
   flags.toggle("--random-weights", options.random_weights, "Reads only the model's config.json");
+  flags.value("--experts-touched", options.load.experts_touched, "Leaves random routers only this many experts each");
   flags.toggle("--profile", command->profile, "Prints the time of each phase, as for every diffusion model");
   flags.toggle("--json", command->json, "Prints the result as one JSON object");
   add_load_flags(flags, options.load);

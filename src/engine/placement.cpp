@@ -1,0 +1,121 @@
+#include "engine/placement.hpp"
+
+#include <array>
+#include <optional>
+
+#include "checkpoint/names.hpp"
+#include "core/error.hpp"
+
+namespace impasto {
+namespace {
+
+class Placer {
+ public:
+  /// `bytes` overrides the plan's tally.
+  Placer(const Config& config, const WeightPlan& plan, const LoadOptions& options, std::optional<uint64_t> bytes)
+      : config_(config), plan_(plan), options_(options), bytes_(bytes) {}
+
+  Placement place(std::unique_ptr<Backend>& backend, const NoticeCallback& notice) const {
+    Placement placement{.is_on_gpu = true,
+                        .options = {to_dtype(options_.dtype), plan_.store.stored, options_.threads},
+                        .memory_budget = options_.memory_budget};
+    if (options_.device != Device::cpu) {
+      try {
+        backend = placement.make_backend();
+        require_room(*backend, placement.memory_budget);
+        return placement;
+      } catch (const Error& error) {
+        if (options_.device == Device::cuda) throw;
+        if (backend) placement.memory_budget = 0;
+        if (notice) notice(fmt::format("Using the CPU: {}", error.what()));
+      }
+    }
+    placement.is_on_gpu = false;
+    backend = placement.make_backend();
+    require_room(*backend, placement.memory_budget);
+    return placement;
+  }
+
+ private:
+  void require_room(const Backend& backend, uint64_t budget) const {
+    const DType plain = backend.matrix_dtype(plan_.store.stored);
+    const uint64_t needed = bytes_.value_or(plan_.tally.bytes(plain));
+    const uint64_t available = backend.memory().available;
+    const bool is_budget_less = budget > 0 && budget < available;
+    const uint64_t room = is_budget_less ? budget : available;
+    if (needed <= room) return;
+    const std::string limit = is_budget_less ? fmt::format("--memory-budget allows only {}", format_bytes(room))
+                                             : fmt::format("only {} of memory is free", format_bytes(room));
+    fail(ErrorKind::out_of_resources, "the weights need {}, but {} on {}; {}, or use {}", format_bytes(needed), limit,
+         backend.description(), is_budget_less ? "raise it" : "free some", alternative(room, plain));
+  }
+
+  std::string alternative(uint64_t room, DType plain) const {
+    const std::string setting = smaller_setting(room, plain);
+    const std::string repository = smaller_repository(options_.source.model, room);
+    if (setting.empty()) return repository.empty() ? "a smaller model" : repository;
+    return repository.empty() ? setting : setting + " or " + repository;
+  }
+
+  std::string smaller_setting(uint64_t room, DType plain) const {
+    if (plan_.store.declared) return {};
+    for (const Quantization quantization : {Quantization::bits8, Quantization::bits4}) {
+      const WeightFormat format = to_format(quantization);
+      const uint64_t bytes = plan_weights(config_, {}, nullptr, {}, format).tally.bytes(plain);
+      if (quantization != options_.quantize && bytes <= room) {
+        return fmt::format("--quantize {} ({})", format.bits, format_bytes(bytes));
+      }
+    }
+    return {};
+  }
+
+  const Config& config_;
+  const WeightPlan& plan_;
+  const LoadOptions& options_;
+  std::optional<uint64_t> bytes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> Placement::make_backend() const {
+  return is_on_gpu ? make_cuda_backend(options) : make_cpu_backend(options);
+}
+
+Placement place_weights(const Config& config, const WeightPlan& plan, const LoadOptions& options,
+                        std::unique_ptr<Backend>& backend) {
+  return Placer(config, plan, options, std::nullopt).place(backend, options.source.notice);
+}
+
+void check_before_download(const std::filesystem::path& config_file, uint64_t weight_bytes,
+                           const LoadOptions& options) {
+  const Config config = Config::load(config_file);
+  const WeightPlan plan =
+      plan_weights(config, config_file.parent_path(), nullptr, options, to_format(options.quantize));
+  // A config does not say which matrices were left plain, but packed weights take what their files do.
+  const auto bytes = plan.store.declared ? std::optional(weight_bytes) : std::nullopt;
+  std::unique_ptr<Backend> backend;
+  Placer(config, plan, options, bytes).place(backend, nullptr);
+}
+
+std::string smaller_repository(std::string_view model, uint64_t room) {
+  struct Variant {
+    std::string_view original;  // what the names of the model's repositories have in common
+    std::string_view repository;
+    uint64_t bytes;
+  };
+  constexpr std::string_view kDiffusionGemma = "diffusiongemma-26b-a4b-it";
+  constexpr std::array kLargestFirst = {
+      Variant{kDiffusionGemma, "RedHatAI/diffusiongemma-26B-A4B-it-FP8-dynamic", 27'200'000'000},
+      Variant{kDiffusionGemma, "nvidia/diffusiongemma-26B-A4B-it-NVFP4", 18'800'000'000},
+      Variant{kDiffusionGemma, "mlx-community/diffusiongemma-26B-A4B-it-4bit", 17'000'000'000},  // from its shapes
+  };
+  for (const Variant& variant : kLargestFirst) {
+    if (lowercase(model).find(variant.original) != std::string::npos && variant.bytes <= room &&
+        variant.repository != model) {
+      return fmt::format("--model {} (about {})", variant.repository, format_bytes(variant.bytes));
+    }
+  }
+  return {};
+}
+
+}  // namespace impasto
