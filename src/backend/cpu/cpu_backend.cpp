@@ -74,24 +74,20 @@ class CpuBackend final : public Backend {
     if (bytes > 0) std::memmove(target, source, bytes);
   }
 
-  std::unique_ptr<Matrix> load_matrix(std::span<const WeightRows> parts, const MatrixOptions& /*options*/) override {
-    std::vector<Tensor> tensors;
-    for (const WeightRows& part : parts) {
-      if (part.format.is_packed()) fail(ErrorKind::unsupported, "the CPU has no products for {}", name_of(part.format));
-      tensors.push_back(Tensor::dense(const_cast<std::byte*>(part.codes), part.format.dtype, part.rows, part.cols));
-    }
-    return std::make_unique<HostMatrix>(tensors);
+  std::unique_ptr<Matrix> load_matrix(std::span<const WeightRows> parts, const MatrixOptions& options) override {
+    std::vector<HostMatrix::Part> loaded;
+    for (const WeightRows& part : parts) loaded.push_back({part, input_form(part.format, options)});
+    return std::make_unique<HostMatrix>(loaded);
   }
-  std::unique_ptr<Matrix> random_matrix(int rows, int cols, const WeightFormat& format,
-                                        const MatrixOptions& /*options*/, float deviation, uint64_t seed) override {
-    return make_random_matrix(workers_, rows, cols, format.dtype, deviation, seed);
+  std::unique_ptr<Matrix> random_matrix(int rows, int cols, const WeightFormat& format, const MatrixOptions& options,
+                                        float deviation, uint64_t seed) override {
+    return make_random_matrix(workers_, rows, cols, format, options, deviation, seed);
   }
   std::unique_ptr<Matrix> view_rows(const Matrix& matrix, int first, int count) override {
-    std::vector<Tensor> tensors;
-    HostMatrix::of(&matrix).for_each_run(first, count, [&](const Weights& run, int /*offset*/) {
-      tensors.push_back(Tensor::dense(const_cast<std::byte*>(run.data), run.dtype, run.rows, run.cols));
-    });
-    return std::make_unique<HostMatrix>(tensors);
+    std::vector<HostMatrix::Part> runs;
+    HostMatrix::of(&matrix).for_each_run(first, count,
+                                         [&](const HostMatrix::Part& run, int /*offset*/) { runs.push_back(run); });
+    return std::make_unique<HostMatrix>(runs);
   }
 
   void run(const Program& program, std::span<RowSummary> summaries) override {

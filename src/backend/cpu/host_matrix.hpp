@@ -11,36 +11,54 @@
 
 namespace impasto::cpu {
 
-/// A stack of tensors, each used where it lies and as it is stored.
+/// What a product needs done to its input rows.
+struct InputForm {
+  Scheme rounding = Scheme::plain;  ///< For round_input, unless plain.
+
+  bool operator==(const InputForm&) const = default;
+};
+
+/// A stack of parts, each used where it lies and as it is stored.
 class HostMatrix final : public Matrix {
  public:
+  struct Part {
+    WeightRows weights;
+    InputForm input;
+  };
+
   /// `storage`, if any, is the memory that the parts lie in.
-  explicit HostMatrix(std::span<const Tensor> parts, Buffer storage = {});
+  explicit HostMatrix(std::vector<Part> parts, Buffer storage = {});
 
   static const HostMatrix& of(const Matrix* matrix) { return static_cast<const HostMatrix&>(*matrix); }
 
   bool borrows_parts() const override { return !storage_; }
 
-  /// Up to `count` rows from `first`: fewer where the part that holds them ends.
-  Weights rows_from(int first, int count) const;
+  /// The forms that its parts need, each once.
+  std::span<const InputForm> input_forms() const { return input_forms_; }
 
-  /// Calls visit(weights, offset) for each stored run of the `count` rows from `first`.
+  /// Up to `count` rows from `first`: fewer where the part that holds them ends.
+  Part rows_from(int first, int count) const;
+
+  /// Calls visit(part, offset) for each stored run of the `count` rows from `first`.
   template <typename Visit>
   void for_each_run(int first, int count, const Visit& visit) const {
     for (int offset = 0; offset < count;) {
-      const Weights weights = rows_from(first + offset, count - offset);
-      visit(weights, offset);
-      offset += weights.rows;
+      const Part run = rows_from(first + offset, count - offset);
+      visit(run, offset);
+      offset += run.weights.rows;
     }
   }
 
  private:
-  std::vector<Tensor> parts_;
+  std::vector<Part> parts_;
   std::vector<int> ends_;  ///< The row after each part's last.
+  std::vector<InputForm> input_forms_;
   Buffer storage_;
 };
 
-std::unique_ptr<Matrix> make_random_matrix(Workers& workers, int rows, int cols, DType dtype, float deviation,
-                                           uint64_t seed);
+InputForm input_form(const WeightFormat& format, const MatrixOptions& options);
+
+std::unique_ptr<Matrix> make_random_matrix(Workers& workers, int rows, int cols, const WeightFormat& format,
+                                           const MatrixOptions& options, float deviation, uint64_t seed);
 
 }  // namespace impasto::cpu

@@ -12,6 +12,7 @@
 
 #include "backend/cpu/simd/vectors.hpp"
 #include "backend/cpu/simd/formats.hpp"
+#include "backend/cpu/simd/packed_formats.hpp"
 #include "backend/cpu/simd/elementwise.hpp"
 #include "backend/cpu/simd/tiles.hpp"
 #include "backend/cpu/simd/products.hpp"
@@ -38,7 +39,7 @@ const Kernels* kernels() {
       .rotate = rotate,
       .transpose = transpose,
       .multiply_few = multiply_few,
-      .multiply_packed = multiply_packed,
+      .multiply_many = multiply_many,
       .multiply_add = multiply_add,
       .attend = attend,
       .soft_cap = soft_cap,

@@ -7,6 +7,7 @@
 
 #include "backend/kv_layout.hpp"
 #include "backend/ops.hpp"
+#include "core/weight_format.hpp"
 
 // The seam between the code that divides operations among threads and the SIMD code in simd/, which is compiled once
 // per instruction set. A kernel runs on one thread and allocates nothing.
@@ -45,22 +46,17 @@ using ConstRows = Strided<const float>;
 
 inline Rows rows_of(const Tensor& tensor) { return {tensor.row<float>(0), tensor.stride}; }
 
-/// Consecutive rows of a weight matrix, as the checkpoint stores them.
-struct Weights {
-  const std::byte* data = nullptr;
-  DType dtype = DType::f32;
-  int rows = 0;
-  int cols = 0;
-  size_t row_bytes = 0;
-
-  const std::byte* row(int index) const { return data + static_cast<size_t>(index) * row_bytes; }
-};
+inline const std::byte* codes_of(const WeightRows& weights, int row) {
+  return weights.codes + row * weights.format.code_bytes(weights.cols);
+}
 
 /// The most rows of activations and of weights in one call of a product kernel.
 inline constexpr int kBlockRows = 128;
 inline constexpr int kBlockColumns = 96;
 /// The tiles of every product kernel divide this many rows of weights.
 inline constexpr int kTileColumns = 12;
+/// The most rows of weights that multiply_few reads side by side.
+inline constexpr int kDotColumns = 4;
 
 /// Where one key-value head of one layer lies in each page. Values are [slot][element], and keys [element][slot], so
 /// that both products of attention run along vectors and need no sums across lanes.
@@ -102,13 +98,13 @@ struct ExponentialSums {
 
 struct Kernels {
   const char* target;
-  /// The width of the panels that multiply_packed reads.
+  /// The width of the panels that multiply_many reads.
   int panel_rows;
   /// Up to this many rows, multiply_few is the faster product.
   int few_rows;
 
-  /// Elements [first, first + count) of a stored row.
-  void (*decode)(const std::byte* row, DType dtype, int first, int count, float* out);
+  /// Elements [first, first + count) of a row. `first` is a multiple of kMostLanes.
+  void (*decode)(const WeightRows& weights, int row, int first, int count, float* out);
   /// Rounds to nearest; float16 saturates. Both arrays are padded.
   void (*encode)(const float* in, int count, DType dtype, std::byte* out);
 
@@ -124,10 +120,11 @@ struct Kernels {
   void (*rotate)(float* first, float* second, const float* cosines, const float* sines, int count);
   void (*transpose)(ConstRows in, int rows, int cols, Rows out);
 
-  /// out = in weights^T, reading each weight once. The rows of `in` are padded with zeros.
-  void (*multiply_few)(ConstRows in, int rows, const Weights& weights, Rows out);
+  /// out = in weights^T, reading each weight once. The rows of `in` are padded with zeros. `scratch` holds
+  /// kDotColumns padded rows of weights.
+  void (*multiply_few)(ConstRows in, int rows, const WeightRows& weights, Rows out, float* scratch);
   /// The same for transposed panels of rows, each [weights.cols][panel_rows]. `scratch` holds a block of outputs.
-  void (*multiply_packed)(const float* panels, int rows, const Weights& weights, Rows out, float* scratch);
+  void (*multiply_many)(const float* panels, int rows, const WeightRows& weights, Rows out, float* scratch);
   /// out[rows][cols] += a[rows][depth] b[depth][cols]. The rows of `b` and `out` are padded.
   void (*multiply_add)(ConstRows a, int rows, int depth, ConstRows b, int cols, Rows out);
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/cpu/host_matrix.hpp"
-
 namespace impasto::cpu {
 namespace {
 
@@ -42,13 +40,15 @@ void Linear::run(const LinearOp& op) {
 }
 
 void Linear::run(const LinearOp& op, std::span<const RowGroup> groups, std::span<const int> sources) {
-  auto* prepared = prepared_.reserve<float>(divide_into_blocks(groups, op.in.cols));
-  prepare(op, sources, prepared);
+  const std::span<const InputForm> forms = HostMatrix::of(op.weight).input_forms();
+  form_floats_ = divide_into_blocks(groups, op.in.cols);
+  auto* prepared = prepared_.reserve<float>(forms.size() * form_floats_);
+  for (size_t i = 0; i < forms.size(); ++i) prepare(op, sources, forms[i], prepared + i * form_floats_);
 
   const auto blocks = static_cast<int>(blocks_.size());
   const int width = balanced_width(op.out.cols, kBlockColumns, kTileColumns, blocks, workers_.threads());
   const int runs = divide_up(op.out.cols, width);
-  workers_.for_each(blocks * runs, 3 * kBlockFloats, [&](int task, float* scratch) {
+  workers_.for_each(blocks * runs, 3 * kBlockFloats + kDotColumns * padded(op.in.cols), [&](int task, float* scratch) {
     const Block& block = blocks_[task / runs];
     const int first_col = task % runs * width;
     multiply(op, block, prepared + block.offset, first_col, std::min(width, op.out.cols - first_col), scratch);
@@ -63,19 +63,19 @@ size_t Linear::divide_into_blocks(std::span<const RowGroup> groups, int depth) {
   for (const RowGroup& group : groups) {
     for (int row = 0; row < group.rows; row += kBlockRows) {
       const int rows = std::min(kBlockRows, group.rows - row);
-      const bool packed = rows > kernels.few_rows;
-      blocks_.push_back({{group.first_row + row, rows, group.first_weight_row}, packed, offset});
-      offset += static_cast<size_t>(packed ? round_up(rows, kernels.panel_rows) : rows) * spread_stride(depth);
+      const bool transposed = rows > kernels.few_rows;
+      blocks_.push_back({{group.first_row + row, rows, group.first_weight_row}, transposed, offset});
+      offset += static_cast<size_t>(transposed ? round_up(rows, kernels.panel_rows) : rows) * spread_stride(depth);
     }
     all_rows += group.rows;
   }
   // Room for any grouping of as many rows, so that other routing allocates nothing.
   blocks_.reserve(std::min(all_rows, groups.size() + all_rows / kBlockRows));
-  const size_t most_packed_groups = std::min(groups.size(), all_rows / (kernels.few_rows + 1));
-  return (all_rows + most_packed_groups * kernels.panel_rows) * spread_stride(depth);
+  const size_t most_transposed_groups = std::min(groups.size(), all_rows / (kernels.few_rows + 1));
+  return (all_rows + most_transposed_groups * kernels.panel_rows) * spread_stride(depth);
 }
 
-void Linear::prepare(const LinearOp& op, std::span<const int> sources, float* prepared) {
+void Linear::prepare(const LinearOp& op, std::span<const int> sources, InputForm form, float* prepared) {
   const Kernels& kernels = workers_.kernels();
   const int depth = op.in.cols;
   const int stride = spread_stride(depth);
@@ -88,13 +88,15 @@ void Linear::prepare(const LinearOp& op, std::span<const int> sources, float* pr
     const int first = task % panels * panel_rows;
     const int rows = std::min(panel_rows, block.rows - first);
     if (rows <= 0) return;
-    const Rows normalized = block.packed ? Rows{scratch, stride} : Rows{prepared + block.offset, stride}.from(first, 0);
+    const Rows normalized =
+        block.transposed ? Rows{scratch, stride} : Rows{prepared + block.offset, stride}.from(first, 0);
     for (int i = 0; i < rows; ++i) {
       const int row = block.first_row + first + i;
       kernels.normalize(op.in.row<float>(sources.empty() ? row : sources[row]), depth, op.norm, normalized[i]);
+      if (form.rounding != Scheme::plain) round_input(form.rounding, {normalized[i], normalized[i] + depth});
       std::fill(normalized[i] + depth, normalized[i] + padded(depth), 0.0F);
     }
-    if (!block.packed) return;
+    if (!block.transposed) return;
     std::fill(normalized[rows], normalized[panel_rows], 0.0F);
     float* panel = prepared + block.offset + static_cast<size_t>(first) * depth;
     kernels.transpose(normalized.read_only(), panel_rows, depth, {panel, panel_rows});
@@ -106,11 +108,15 @@ void Linear::multiply(const LinearOp& op, const Block& block, const float* prepa
                       float* scratch) const {
   const Kernels& kernels = workers_.kernels();
   const auto product = [&](int first_weight_row, Rows out) {
-    HostMatrix::of(op.weight).for_each_run(first_weight_row, cols, [&](const Weights& weights, int col) {
-      if (block.packed) {
-        kernels.multiply_packed(prepared, block.rows, weights, out.from(0, col), scratch + 2 * kBlockFloats);
+    const HostMatrix& matrix = HostMatrix::of(op.weight);
+    matrix.for_each_run(first_weight_row, cols, [&](const HostMatrix::Part& run, int col) {
+      const auto form = std::ranges::find(matrix.input_forms(), run.input) - matrix.input_forms().begin();
+      const float* in = prepared + form * form_floats_;
+      float* spare = scratch + 2 * kBlockFloats;
+      if (block.transposed) {
+        kernels.multiply_many(in, block.rows, run.weights, out.from(0, col), spare);
       } else {
-        kernels.multiply_few({prepared, spread_stride(weights.cols)}, block.rows, weights, out.from(0, col));
+        kernels.multiply_few({in, spread_stride(op.in.cols)}, block.rows, run.weights, out.from(0, col), spare);
       }
     });
   };
@@ -144,8 +150,8 @@ void run_mix(Workers& workers, const MixOp& op) {
     const Rows sums = decoded.from(kMixDepth, 0);
     std::fill(decoded[0], sums[rows], 0.0F);
     for (int first = 0; first < table.rows();) {
-      const Weights weights = table.rows_from(first, kMixDepth);
-      for (int k = 0; k < weights.rows; ++k) kernels.decode(weights.row(k), weights.dtype, first_col, cols, decoded[k]);
+      const WeightRows weights = table.rows_from(first, kMixDepth).weights;
+      for (int k = 0; k < weights.rows; ++k) kernels.decode(weights, k, first_col, cols, decoded[k]);
       const ConstRows shares = rows_of(op.shares).from(first_row, first).read_only();
       kernels.multiply_add(shares, rows, weights.rows, decoded.read_only(), cols, sums);
       first += weights.rows;

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "backend/cpu/workers.hpp"
+#include "backend/cpu/host_matrix.hpp"
 
 namespace impasto::cpu {
 
@@ -26,19 +26,20 @@ class Linear {
 
  private:
   struct Block : RowGroup {
-    bool packed = false;
+    bool transposed = false;
     size_t offset = 0;  ///< Of its prepared rows.
   };
 
   /// Returns the number of floats that the prepared rows take.
   size_t divide_into_blocks(std::span<const RowGroup> groups, int depth);
-  void prepare(const LinearOp& op, std::span<const int> sources, float* prepared);
+  void prepare(const LinearOp& op, std::span<const int> sources, InputForm form, float* prepared);
   void multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,
                 float* scratch) const;
 
   Workers& workers_;
   std::vector<Block> blocks_;
   Scratch prepared_;
+  size_t form_floats_ = 0;  ///< From the rows in one of the matrix's input forms to those in the next.
 };
 
 void run_mix(Workers& workers, const MixOp& op);

@@ -28,8 +28,7 @@ void run_embed(Workers& workers, const EmbedOp& op) {
       std::fill_n(out, cols, 0.0F);
       return;
     }
-    const Weights weights = HostMatrix::of(op.table).rows_from(id, 1);
-    kernels.decode(weights.data, weights.dtype, 0, cols, out);
+    kernels.decode(HostMatrix::of(op.table).rows_from(id, 1).weights, 0, 0, cols, out);
     kernels.scale(out, op.scale, cols, out);
   });
 }

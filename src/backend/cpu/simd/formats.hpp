@@ -49,17 +49,13 @@ HWY_NOINLINE Vec load_last(const std::byte* row, int index, int count) {
 }
 
 template <typename Format>
-HWY_INLINE void decode_row(const std::byte* row, int first, int count, float* out) {
+HWY_INLINE void decode_plain(const std::byte* row, int first, int count, float* out) {
   ptrdiff_t i = 0;
   IMPASTO_UNROLL_BY_4
   for (; i + kLanes <= count; i += kLanes) store(Format::load(row, first + i), out + i);
   if (const int rest = count % kLanes; rest != 0) {
     store_first(load_last<Format>(row, first + count - rest, rest), rest, out + i);
   }
-}
-
-inline void decode(const std::byte* row, DType dtype, int first, int count, float* out) {
-  with_format(dtype, [&](auto format) HWY_ATTR { decode_row<decltype(format)>(row, first, count, out); });
 }
 
 HWY_INLINE void store_float16(Vec value, std::byte* to) {

@@ -13,10 +13,10 @@ template <typename Format, int Height, int Width>
 class DotTile {
  public:
   /// Takes the rows of weights first, first + spacing... Past the last it repeats that row, and drops the results.
-  HWY_INLINE DotTile(ConstRows in, const Weights& weights, int first, int spacing) : in_(in) {
+  HWY_INLINE DotTile(ConstRows in, const WeightRows& weights, int first, int spacing) : in_(in) {
     IMPASTO_UNROLL
     for (int c = 0; c < Width; ++c) {
-      weights_[c] = weights.row(std::min(first + c * spacing, weights.rows - 1));
+      weights_[c] = codes_of(weights, std::min(first + c * spacing, weights.rows - 1));
       IMPASTO_UNROLL
       for (int r = 0; r < Height; ++r) sums_[c][r] = zeros();
     }
@@ -68,7 +68,7 @@ class DotTile {
 };
 
 template <typename Format, int Width, int Height>
-HWY_NOINLINE void multiply_dot_tile(ConstRows in, int rows, const Weights& weights, int first, Rows out) {
+HWY_NOINLINE void multiply_dot_tile(ConstRows in, int rows, const WeightRows& weights, int first, Rows out) {
   if constexpr (Height > 1) {
     if (rows < Height) return multiply_dot_tile<Format, Width, Height - 1>(in, rows, weights, first, out);
   }
@@ -79,7 +79,7 @@ HWY_NOINLINE void multiply_dot_tile(ConstRows in, int rows, const Weights& weigh
 }
 
 template <typename Format, int Width, int Height>
-void multiply_dots(ConstRows in, int rows, const Weights& weights, Rows out) {
+void multiply_dots(ConstRows in, int rows, const WeightRows& weights, Rows out) {
   static_assert(kTileColumns % Width == 0);
   for (int first = 0; first < divide_up(weights.rows, Width); ++first) {
     for (int row = 0; row < rows; row += Height) {
@@ -88,14 +88,36 @@ void multiply_dots(ConstRows in, int rows, const Weights& weights, Rows out) {
   }
 }
 
-inline void multiply_few(ConstRows in, int rows, const Weights& weights, Rows out) {
-  with_format(weights.dtype, [&](auto format) HWY_ATTR {
-    if (kRegisters > 16 || rows > 2) {
-      multiply_dots<decltype(format), (kRegisters > 16 ? 4 : 3), kDotRows>(in, rows, weights, out);
-    } else {
-      multiply_dots<decltype(format), 4, 2>(in, rows, weights, out);
+/// Packed rows go through the first-level cache as floats.
+template <int Width, int Height>
+void multiply_decoded_dots(ConstRows in, int rows, const WeightRows& weights, Rows out, float* scratch) {
+  static_assert(Width <= kDotColumns);
+  const auto row_bytes = static_cast<int>(weights.format.code_bytes(weights.cols));
+  for (int first = 0; first < weights.rows; first += Width) {
+    const int count = std::min(Width, weights.rows - first);
+    for (int c = 0; c < count; ++c) {
+      for (int i = 0; i < row_bytes; i += kCacheLine) prefetch(codes_of(weights, first + c + Width) + i);
+      decode(weights, first + c, 0, weights.cols, scratch + c * weights.cols);
     }
-  });
+    const WeightRows decoded = {WeightFormat::plain(DType::f32), count, weights.cols,
+                                reinterpret_cast<const std::byte*>(scratch)};
+    multiply_dots<Float32, Width, Height>(in, rows, decoded, out.from(0, first));
+  }
+}
+
+template <int Width, int Height>
+void multiply_few_by(ConstRows in, int rows, const WeightRows& weights, Rows out, float* scratch) {
+  if (weights.format.is_packed()) return multiply_decoded_dots<Width, Height>(in, rows, weights, out, scratch);
+  with_format(weights.format.dtype,
+              [&](auto format) HWY_ATTR { multiply_dots<decltype(format), Width, Height>(in, rows, weights, out); });
+}
+
+inline void multiply_few(ConstRows in, int rows, const WeightRows& weights, Rows out, float* scratch) {
+  if (kRegisters > 16 || rows > 2) {
+    multiply_few_by<(kRegisters > 16 ? 4 : 3), kDotRows>(in, rows, weights, out, scratch);
+  } else {
+    multiply_few_by<4, 2>(in, rows, weights, out, scratch);
+  }
 }
 
 // Many rows: vectors run across the rows of activations, and weights are broadcast. Weights then need no packing, only
@@ -111,7 +133,7 @@ static_assert(kTileColumns % kPanelColumns == 0 && kBlockRows % kPanelRows == 0)
 struct Upcoming {
   const std::byte* data = nullptr;
   size_t row_bytes = 0;
-  ptrdiff_t step_bytes = 0;  ///< Of each row, per kFetchStep elements.
+  size_t step_bytes = 0;  ///< Of each row, per kFetchStep elements.
 };
 constexpr int kFetchStep = 16;
 
@@ -133,21 +155,22 @@ HWY_NOINLINE void multiply_panel(const float* decoded, const float* panel, int d
   tile.write();
 }
 
-template <typename Format>
-void multiply_panels(const float* panels, int rows, const Weights& weights, Rows sums) {
+inline void multiply_panels(const float* panels, int rows, const WeightRows& weights, Rows sums) {
   alignas(kCacheLine) std::array<float, size_t{kPanelColumns} * kPanelDepth> buffer;
   const Rows decoded = {buffer.data(), kPanelDepth};
+  const WeightFormat& format = weights.format;
   for (int k = 0; k < weights.cols; k += kPanelDepth) {
     const int depth = std::min(kPanelDepth, weights.cols - k);
     for (int first = 0; first < weights.rows; first += kPanelColumns) {
       for (int c = 0; c < kPanelColumns; ++c) {
-        decode_row<Format>(weights.row(std::min(first + c, weights.rows - 1)), k, depth, decoded[c]);
+        decode(weights, std::min(first + c, weights.rows - 1), k, depth, decoded[c]);
       }
-      const std::byte* next = weights.row(first + kPanelColumns) + Format::bytes(k);
+      const std::byte* next = codes_of(weights, first + kPanelColumns) + format.code_bytes(k);
       if (first + kPanelColumns >= weights.rows) {
-        next = k + depth < weights.cols ? weights.data + Format::bytes(k + depth) : weights.row(weights.rows);
+        next =
+            k + depth < weights.cols ? weights.codes + format.code_bytes(k + depth) : codes_of(weights, weights.rows);
       }
-      const Upcoming upcoming = {next, weights.row_bytes, Format::bytes(kFetchStep)};
+      const Upcoming upcoming = {next, format.code_bytes(weights.cols), format.code_bytes(kFetchStep)};
       for (int row = 0; row < rows; row += kPanelRows) {
         const float* panel = panels + ptrdiff_t{row} * weights.cols + ptrdiff_t{k} * kPanelRows;
         const auto multiply = rows - row > kLanes ? multiply_panel<2> : multiply_panel<1>;
@@ -157,10 +180,9 @@ void multiply_panels(const float* panels, int rows, const Weights& weights, Rows
   }
 }
 
-inline void multiply_packed(const float* panels, int rows, const Weights& weights, Rows out, float* scratch) {
+inline void multiply_many(const float* panels, int rows, const WeightRows& weights, Rows out, float* scratch) {
   const Rows sums = {scratch, kBlockRows};
-  with_format(weights.dtype,
-              [&](auto format) HWY_ATTR { multiply_panels<decltype(format)>(panels, rows, weights, sums); });
+  multiply_panels(panels, rows, weights, sums);
   transpose(sums.read_only(), weights.rows, rows, out);
 }
 

@@ -10,6 +10,7 @@
 #include <numbers>
 
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/scales.hpp"
 
 // Each target is a whole compilation of the kernels, which also assume vectors of a size known when compiling.
 #ifdef __x86_64__

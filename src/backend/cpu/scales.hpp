@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstring>
+
+#include "core/weight_format.hpp"
+
+// The scales and biases of packed weights, read quickly enough for inner loops.
+
+namespace impasto::cpu {
+
+template <typename T>
+T read_unaligned(const std::byte* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+inline const std::array<float, 256>& e4m3_values() {
+  static const auto kValues = [] {
+    std::array<float, 256> values{};
+    for (int code = 0; code < 256; ++code) values[code] = e4m3_to_float(code);
+    return values;
+  }();
+  return kValues;
+}
+
+[[gnu::always_inline]] inline float scale_at(const WeightFormat& format, const std::byte* scales, size_t index) {
+  if (!format.has_float_scales()) {
+    const auto code = static_cast<uint32_t>(scales[index]);
+    if (format.scheme == Scheme::nvfp4) return e4m3_values()[code];
+    return code == 0 ? 0x1p-127F : std::bit_cast<float>(code << 23);
+  }
+  if (format.dtype == DType::f32) return read_unaligned<float>(scales + 4 * index);
+  const auto bits = read_unaligned<uint16_t>(scales + 2 * index);
+  return format.dtype == DType::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
+}
+
+}  // namespace impasto::cpu
