@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(impasto VERSION 0.1.0 LANGUAGES CXX)
+project(impasto VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Inference for autoregressive and diffusion language models, with structured output")
 
 set(IMPASTO_CUDA AUTO CACHE STRING "Build the CUDA back end: ON, OFF, or AUTO (when nvcc is found)")
+option(IMPASTO_PYTHON "Build the Python package; needs nanobind" OFF)
 option(IMPASTO_TESTS "Build the tests and benchmarks" OFF)
 option(IMPASTO_WERROR "Treat warnings as errors" OFF)
 
@@ -31,6 +33,13 @@ foreach(layer IN LISTS IMPASTO_LAYERS)
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+
+if(IMPASTO_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/Install.cmake)
+endif()
 
 if(IMPASTO_TESTS)
   enable_testing()

@@ -2,8 +2,9 @@
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+  # Relative paths let one cache serve every clone, pip's too.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 add_library(impasto_warnings INTERFACE)
@@ -21,6 +22,12 @@ function(impasto_module name)
   add_library(impasto_${name} STATIC ${sources})
   target_include_directories(impasto_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(impasto_${name} PUBLIC ${ARG_PUBLIC} PRIVATE impasto_warnings ${ARG_PRIVATE})
+endfunction()
+
+# impasto_hide_static_libraries(TARGET)
+# Keeps a shared object's CUDA runtime apart from any other in the process, such as PyTorch's.
+function(impasto_hide_static_libraries target)
+  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 endfunction()
 
 # impasto_test_program(NAME SOURCES files... LIBRARIES libraries...)

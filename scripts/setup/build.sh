@@ -1,9 +1,6 @@
 # shellcheck shell=bash
 # Configures and builds. A stamp in the build folder lets an unchanged set-up skip straight to Ninja.
 
-# Relative paths let ccache serve every clone.
-export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-
 # What a configuration depends on besides its options. It runs on every launch, so it must be quick.
 describe_setup() {
   echo "$root ${CXX:-} $(command -v nvidia-smi) $(installed_nvcc) $(cat "$root"/scripts/setup/*.sh | cksum)"
@@ -55,6 +52,7 @@ show_progress() {
 
 # The configuration that test and lint share. run uses it too, once it exists.
 configure_for_tests() {
-  local options="-DIMPASTO_TESTS=ON ${IMPASTO_CMAKE_ARGS:-}"
-  is_configured "$options" || configure always "$options"
+  local options="-DIMPASTO_TESTS=ON -DIMPASTO_PYTHON=ON ${IMPASTO_CMAKE_ARGS:-}"
+  grep '^nanobind==' "$root/tests/python/requirements.txt" | python_environment bindings || return
+  is_configured "$options" || VIRTUAL_ENV=$cache/bindings configure always "$options"
 }

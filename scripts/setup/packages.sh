@@ -2,8 +2,8 @@
 # Debian packages: installed by apt where that is allowed, and otherwise unpacked into the user's cache.
 
 BUILD_PACKAGES=(g++ cmake ninja-build ccache pkgconf ca-certificates libhwy-dev libfmt-dev nlohmann-json3-dev
-  libcli11-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev)
-PYTHON_PACKAGES=(python3 python3-pip-whl)
+  libcli11-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev libboost-dev)
+PYTHON_PACKAGES=(python3 python3-dev python3-pip-whl)
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev openssl)
 
 # Machines that share a home folder may run different releases.
@@ -18,9 +18,9 @@ has_apt() { [[ -e /etc/debian_version ]] && has apt-get; }
 
 list_requirements() {
   say "this needs a C++20 compiler, CMake 3.24, Ninja, pkg-config, Highway 1.0.3, fmt, nlohmann/json, CLI11,"
-  say "utf8proc, PCRE2, libcurl and OpenSSL; the tests also need GoogleTest, Google Benchmark and Python 3.11. On macOS:"
+  say "utf8proc, PCRE2, libcurl, OpenSSL and Boost; the tests add GoogleTest, Google Benchmark and Python 3.11. On macOS:"
   say "  brew install cmake ninja ccache pkgconf highway fmt nlohmann-json cli11 utf8proc pcre2 openssl \\"
-  say "    googletest google-benchmark python"
+  say "    boost googletest google-benchmark python"
 }
 
 # Makes the build's packages available, and those named.

@@ -1,4 +1,6 @@
+import importlib
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,13 @@ def impasto_cuda(build_dir):
 def on_device(request):
     """The product on each device in turn."""
     return request.getfixturevalue("impasto" if request.param == "cpu" else "impasto_cuda")
+
+
+@pytest.fixture(scope="session")
+def api(build_dir):
+    """The Python package, as the build folder has it."""
+    sys.path.insert(0, str(build_dir / "python"))
+    return importlib.import_module("impasto")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,59 @@
+"""Runs language models that write token by token, or many tokens at once."""
+
+from impasto import _core, music
+from impasto._core import Guide, ModelInfo
+from impasto.constraints import (
+    Constraint,
+    Index,
+    Vocabulary,
+    allocate_token_bitmask,
+    apply_token_bitmask,
+    fill_next_token_bitmask,
+)
+from impasto.errors import (
+    BadCheckpointError,
+    DeviceError,
+    Error,
+    InvalidArgumentError,
+    NetworkError,
+    NotFoundError,
+    OutOfResourcesError,
+    UnsupportedError,
+)
+from impasto.generation import PromptCacheState, generate, generate_step, stream_generate
+from impasto.loading import Model, load, load_processor
+from impasto.results import DraftPiece, GenerationResult
+from impasto.text import Processor, apply_chat_template
+
+__version__ = _core.version
+
+__all__ = [
+    "BadCheckpointError",
+    "Constraint",
+    "DeviceError",
+    "DraftPiece",
+    "Error",
+    "GenerationResult",
+    "Guide",
+    "Index",
+    "InvalidArgumentError",
+    "Model",
+    "ModelInfo",
+    "NetworkError",
+    "NotFoundError",
+    "OutOfResourcesError",
+    "Processor",
+    "PromptCacheState",
+    "UnsupportedError",
+    "Vocabulary",
+    "allocate_token_bitmask",
+    "apply_chat_template",
+    "apply_token_bitmask",
+    "fill_next_token_bitmask",
+    "generate",
+    "generate_step",
+    "load",
+    "load_processor",
+    "music",
+    "stream_generate",
+]
