@@ -2,6 +2,7 @@
 
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/operations.hpp"
+#include "backend/cuda/packed/operations.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -22,6 +23,7 @@ void multiply_with_blas(const Context& context, const LinearOp& op) {
 }  // namespace
 
 void enqueue(const Context& context, const LinearOp& op) {
+  if (as_packed(op.weight) != nullptr) return enqueue_packed(context, op);
   const Device& device = context.stream.device();
   LinearOp rest = op;
   if (!suits_few_rows_kernel(device, op) && (op.norm.enabled || op.in.dtype != context.dtype)) {
@@ -36,6 +38,7 @@ void enqueue(const Context& context, const LinearOp& op) {
 }
 
 void enqueue(const Context& context, const MixOp& op) {
+  if (as_packed(op.table) != nullptr) return enqueue_packed(context, op);
   context.blas.multiply(
       {.in = op.shares, .weight = tensor_of(op.table), .transposed = false, .scale = op.scale, .out = op.out});
 }

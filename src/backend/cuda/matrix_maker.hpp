@@ -17,10 +17,14 @@ class MatrixMaker {
 
  private:
   std::unique_ptr<DenseMatrix> allocate_dense(int rows, int cols);
+  std::unique_ptr<PackedMatrix> allocate_packed(std::span<const WeightRows> parts, const MatrixOptions& options);
+  /// Fills a segment's rows from `first` on.
+  void send(const WeightRows& rows, const Segment& segment, int first);
 
   Allocator& allocator_;
   Stream& stream_;
   Uploader uploader_;
+  GrowingBuffer stored_{allocator_, Place::device};  ///< Packed rows as the checkpoint has them.
   DType dtype_;
 };
 

@@ -31,22 +31,34 @@ void copy_in_parallel(std::byte* target, const std::byte* source, size_t bytes) 
 Uploader::Uploader(Allocator& allocator, Stream& stream)
     : stream_(stream), buffers_{{{allocator, Place::pinned}, {allocator, Place::pinned}}} {}
 
+std::byte* Uploader::stage(const std::byte* host, size_t bytes) {
+  std::byte* staged = buffers_[turn_++ % buffers_.size()].reserve(bytes);
+  copy_in_parallel(staged, host, bytes);
+  stream_.wait();  // Frees the other buffer for the next turn.
+  return staged;
+}
+
+void Uploader::send(const std::byte* host, std::byte* target, size_t bytes) {
+  for (size_t first = 0; first < bytes; first += kChunkBytes) {
+    const size_t count = std::min(kChunkBytes, bytes - first);
+    check(cudaMemcpyAsync(target + first, stage(host + first, count), count, cudaMemcpyHostToDevice, stream_.handle()),
+          "loading weights");
+  }
+}
+
 void Uploader::send(const Tensor& host, const Tensor& target) {
+  const auto* source = static_cast<const std::byte*>(host.data);
+  auto* destination = static_cast<std::byte*>(target.data);
+  if (host.dtype == target.dtype) {
+    send(source, destination, host.elements() * size_of(host.dtype));
+    return;
+  }
   const size_t chunk_elements = kChunkBytes / size_of(host.dtype);
   for (size_t first = 0; first < host.elements(); first += chunk_elements) {
-    const size_t count = std::min(chunk_elements, host.elements() - first);
-    const size_t bytes = count * size_of(host.dtype);
-    std::byte* staged = buffers_[turn_++ % buffers_.size()].reserve(bytes);
-    copy_in_parallel(staged, static_cast<const std::byte*>(host.data) + first * size_of(host.dtype), bytes);
-    stream_.wait();  // Frees the other buffer for the next turn.
-
-    void* destination = static_cast<std::byte*>(target.data) + first * size_of(target.dtype);
-    if (host.dtype == target.dtype) {
-      check(cudaMemcpyAsync(destination, staged, bytes, cudaMemcpyHostToDevice, stream_.handle()), "loading weights");
-    } else {
-      convert(stream_, Tensor::dense(staged, host.dtype, 1, static_cast<int>(count)),
-              Tensor::dense(destination, target.dtype, 1, static_cast<int>(count)));
-    }
+    const auto count = static_cast<int>(std::min(chunk_elements, host.elements() - first));
+    std::byte* staged = stage(source + first * size_of(host.dtype), count * size_of(host.dtype));
+    convert(stream_, Tensor::dense(staged, host.dtype, 1, count),
+            Tensor::dense(destination + first * size_of(target.dtype), target.dtype, 1, count));
   }
 }
 

@@ -3,6 +3,7 @@
 #include "backend/cuda/kernels/experts.cuh"
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/operations.hpp"
+#include "backend/cuda/packed/operations.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -83,7 +84,10 @@ void weigh(Stream& stream, const ExpertsOp& op, const Tensor& results) {
   stream.launch(kernel, {dim3(op.out.rows, ceil_div(op.out.cols, kThreads * kWidth)), kThreads}, op, results);
 }
 
-SortedChoices sort_choices(const Context& context, const ExpertsOp& op, int choices) {
+}  // namespace
+
+SortedChoices sort_choices(const Context& context, const ExpertsOp& op) {
+  const int choices = op.in.rows * op.ids.cols;
   const int most_touched = std::min(op.experts, choices);
   const int batches = most_touched + (choices - most_touched) / kBatchChoices;
   const SortedChoices sorted{context.scratch.take<int>(static_cast<size_t>(batches) * kBatchChoices),
@@ -92,30 +96,35 @@ SortedChoices sort_choices(const Context& context, const ExpertsOp& op, int choi
   return sorted;
 }
 
-}  // namespace
+void multiply_chosen(const Context& context, const GroupedProduct& product, const int* ids,
+                     const SortedChoices& sorted) {
+  if (context.dtype != DType::f32 && all_packed(product.in, product.out)) {
+    multiply_grouped(context.stream, product, sorted);
+  } else {
+    const dim3 blocks(product.out.rows, ceil_div(product.out.cols, kThreads / kWarp));
+    context.stream.launch(generic_product_kernel, {blocks, kThreads}, product, ids);
+  }
+}
+
+void weigh_choices(Stream& stream, const ExpertsOp& op, const Tensor& results) {
+  if (all_packed(results, op.out)) {
+    weigh<kPack>(stream, op, results);
+  } else {
+    weigh<1>(stream, op, results);
+  }
+}
 
 void enqueue(const Context& context, const ExpertsOp& op) {
+  if (as_packed(op.gate_up) != nullptr || as_packed(op.down) != nullptr) return enqueue_packed(context, op);
   const int choices = op.in.rows * op.ids.cols;
   const Tensor in = normalized(context, op.in, op.norm);
   const Tensor hidden = context.scratch.take(context.dtype, choices, op.down->cols());
   const Tensor results = context.scratch.take(context.dtype, choices, op.out.cols);
   const GroupedProduct products[] = {{in, op.ids.cols, tensor_of(op.gate_up), true, op.activation, hidden},
                                      {hidden, 1, tensor_of(op.down), false, Activation::none, results}};
-
-  if (context.dtype != DType::f32 && all_packed(in, hidden, results)) {
-    const SortedChoices sorted = sort_choices(context, op, choices);
-    for (const GroupedProduct& product : products) multiply_grouped(context.stream, product, sorted);
-  } else {
-    for (const GroupedProduct& product : products) {
-      const dim3 blocks(choices, ceil_div(product.out.cols, kThreads / kWarp));
-      context.stream.launch(generic_product_kernel, {blocks, kThreads}, product, op.ids.row<int>(0));
-    }
-  }
-  if (all_packed(results, op.out)) {
-    weigh<kPack>(context.stream, op, results);
-  } else {
-    weigh<1>(context.stream, op, results);
-  }
+  const SortedChoices sorted = sort_choices(context, op);
+  for (const GroupedProduct& product : products) multiply_chosen(context, product, op.ids.row<int>(0), sorted);
+  weigh_choices(context.stream, op, results);
 }
 
 }  // namespace impasto::cuda

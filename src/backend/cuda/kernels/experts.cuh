@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/common.cuh"
-#include "backend/cuda/stream.hpp"
+#include "backend/cuda/operations.hpp"
 
 // A choice is one expert for one row, numbered as the elements of ExpertsOp::ids are.
 
@@ -33,5 +33,16 @@ struct GroupedProduct {
 
 /// On tensor cores, for 16-bit types and packed tensors. No result depends on the order within an expert.
 void multiply_grouped(Stream& stream, const GroupedProduct& product, const SortedChoices& sorted);
+
+// The steps of ExpertsOp.
+
+SortedChoices sort_choices(const Context& context, const ExpertsOp& op);
+
+/// For any type and size.
+void multiply_chosen(const Context& context, const GroupedProduct& product, const int* ids,
+                     const SortedChoices& sorted);
+
+/// From a row of results for each choice to the operation's output.
+void weigh_choices(Stream& stream, const ExpertsOp& op, const Tensor& results);
 
 }  // namespace impasto::cuda

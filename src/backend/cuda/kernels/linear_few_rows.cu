@@ -7,40 +7,22 @@
 
 #include <algorithm>
 
+#include "backend/cuda/kernels/few_rows.cuh"
 #include "backend/cuda/kernels/linear.hpp"
-#include "backend/cuda/kernels/tensor_core.cuh"
 #include "backend/cuda/matrix.hpp"
 
 namespace impasto::cuda {
 namespace {
 
-constexpr int kMostRows = 8;
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarp;
-constexpr int kTileRows = 16;
+using namespace few_rows;
+
 constexpr int kStages = 5;
 constexpr int kWarpPacks = 8;
 constexpr int kWarpCols = kWarpPacks * kPack;
 constexpr int kStepCols = kWarps * kWarpCols;
 constexpr int kWarpStageBytes = kTileRows * kWarpPacks * kPackBytes;
 
-/// Where things are in a block's shared memory. The rings come first.
-struct Layout {
-  int steps;       ///< Per tile.
-  int input_cols;  ///< Whole steps, and one pack more to spread the rows over the banks.
-  int input;       ///< The input rows, in the weights' type.
-  int sums;        ///< [2][warp][input row][tile row], for two tiles in turn.
-  int squares;     ///< Per warp, of the input that it staged.
-  int bytes;
-
-  explicit Layout(const Tensor& in)
-      : steps(ceil_div(in.cols, kStepCols)),
-        input_cols(steps * kStepCols + kPack),
-        input(kWarps * kStages * kWarpStageBytes),
-        sums(input + in.rows * input_cols * 2),
-        squares(sums + 2 * kWarps * in.rows * kTileRows * 4),
-        bytes(squares + kWarps * 4) {}
-};
+Layout layout_for(const Tensor& in) { return {in, kStepCols, kWarps * kStages * kWarpStageBytes}; }
 
 /// The outputs, cut into nearly equal tiles whose number is a multiple of the blocks'.
 struct Tiling {
@@ -76,8 +58,6 @@ class Tile {
   const Tiling& tiling_;
   int index_ = blockIdx.x;
 };
-
-__device__ int warps_per_input_row(int rows) { return rows == 1 ? 8 : rows == 2 ? 4 : rows <= 4 ? 2 : 1; }
 
 /// Walks one warp's share of the block's tiles, and copies a step of it at a time.
 template <typename T>
@@ -130,92 +110,14 @@ class WeightReader {
   int step_ = 0;
 };
 
-/// Stages the input times the norm's weight. The norm's other factor is one number per row, and waits for the sums.
-template <typename T>
-__device__ void stage_input(const LinearOp& op, const Layout& layout, T* staged, float* squares) {
-  const int warps = warps_per_input_row(op.in.rows);
-  const int row = warp_index() / warps;
-  if (row >= op.in.rows) return;
-  staged += row * layout.input_cols;
-  const int first = (warp_index() % warps * kWarp + lane_index()) * kPack;
-  const int stride = warps * kWarp * kPack;
-  const int end = layout.steps * kStepCols;
-
-  if (op.in.dtype != DType::f32) {
-    constexpr int kBatch = 4;
-    for (int start = first; start < end; start += kBatch * stride) {
-      uint4 packs[kBatch] = {};
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int col = start + i * stride;
-        if (col < op.in.cols) packs[i] = *reinterpret_cast<const uint4*>(address<T>(op.in, row, col));
-      }
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (start + i * stride < end) *reinterpret_cast<uint4*>(staged + start + i * stride) = packs[i];
-      }
-    }
-    return;
-  }
-
-  constexpr int kBatch = 2;
-  float sum = 0;
-  for (int start = first; start < end; start += kBatch * stride) {
-    Floats<kPack> x[kBatch];
-    Floats<kPack> weight[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      x[i] = load_or<kPack>(op.in, row, start + i * stride, 0);
-      weight[i] = load_or<kPack>(op.norm.weight, 0, start + i * stride, 1);
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-#pragma unroll
-      for (int j = 0; j < kPack; ++j) {
-        sum += x[i][j] * x[i][j];
-        x[i][j] *= weight[i][j];
-      }
-      if (start + i * stride < end) store(staged + start + i * stride, x[i]);
-    }
-  }
-  sum = warp_sum(sum);
-  if (lane_index() == 0) squares[warp_index()] = sum;
-}
-
-__device__ float norm_gain(const LinearOp& op, const float* squares, int row) {
-  if (!op.norm.enabled || row >= op.in.rows) return 1;
-  const int warps = warps_per_input_row(op.in.rows);
-  float sum = 0;
-  for (int i = 0; i < warps; ++i) sum += squares[row * warps + i];
-  return rsqrtf(sum / static_cast<float>(op.in.cols) + op.norm.epsilon);
-}
-
-/// Adds up the warps' sums. Thread t finishes tile row t % 16 of input row t / 16.
 __device__ void finish_tile(const LinearOp& op, const Tile& tile, const float (&own)[4], float* sums, float gain,
                             float bias) {
-  const int rows = op.in.rows;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = lane_index() % 4 * 2 + i % 2;
-    if (row < rows) sums[(warp_index() * rows + row) * kTileRows + i / 2 * 8 + lane_index() / 4] = own[i];
-  }
-  __syncthreads();
-  if (warp_index() * kWarp >= rows * kTileRows) return;
-
-  const int row = thread_index() / kTileRows;
+  share_sums(op, own, sums);
+  if (!finishes_outputs(op)) return;
   const int tile_row = thread_index() % kTileRows;
-  float sum = 0;
-#pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) sum += sums[(warp * rows + min(row, rows - 1)) * kTileRows + tile_row];
-  const float y = sum * gain + bias;
+  const float y = add_shared_sums(op, sums) * gain + bias;
   const float up = __shfl_down_sync(kAllLanes, y, kTileRows / 2);
-  if (row >= rows || tile.is_up(tile_row) || !tile.has(tile_row)) return;
-  const int output = tile.weight_row(tile_row);
-  if (op.accumulate) {
-    atomicAdd(address<float>(op.out, row, output), y);  // Nothing competes; this only saves waiting for a load.
-  } else {
-    store_one(op.out, row, output, activate(op.activation, y) * (op.gated ? up : 1));
-  }
+  if (!tile.is_up(tile_row) && tile.has(tile_row)) write_output(op, tile.weight_row(tile_row), y, up);
 }
 
 template <typename T>
@@ -272,7 +174,7 @@ template <typename T>
 void launch(Stream& stream, const LinearOp& op) {
   const int blocks = std::min(op.out.cols, stream.device().processors);
   const int tiles = round_up(ceil_div(op.out.cols, most_tile_outputs(op.gated)), blocks);
-  const Layout layout(op.in);
+  const Layout layout = layout_for(op.in);
   stream.launch(few_rows_kernel<T>, {dim3(blocks), kThreads, static_cast<size_t>(layout.bytes)}, op,
                 tensor_of(op.weight).row<T>(0), Tiling{tiles, op.out.cols / tiles, op.out.cols % tiles}, layout);
 }
@@ -280,11 +182,7 @@ void launch(Stream& stream, const LinearOp& op) {
 }  // namespace
 
 bool suits_few_rows_kernel(const Device& device, const LinearOp& op) {
-  const DType dtype = tensor_of(op.weight).dtype;
-  if (dtype == DType::f32 || op.in.rows < 1 || op.in.rows > kMostRows) return false;
-  // Rows are rounded before they are scaled down, and only bf16 has the range for that.
-  if (op.norm.enabled && (dtype != DType::bf16 || op.norm.centered || op.norm.bias)) return false;
-  return all_packed(op.in, op.norm.weight) && static_cast<size_t>(Layout(op.in).bytes) <= device.shared_bytes;
+  return can_stage(device, op, tensor_of(op.weight).dtype, layout_for(op.in));
 }
 
 void multiply_few_rows(Stream& stream, const LinearOp& op) {

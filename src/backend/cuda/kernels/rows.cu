@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels/common.cuh"
-#include "backend/cuda/kernels/linear.hpp"
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/operations.hpp"
+#include "backend/cuda/packed/operations.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -13,12 +13,10 @@ namespace {
 constexpr int kThreads = 256;
 constexpr int kMostThreads = 1024;
 
-/// A thread for each `width` elements; x counts rows.
-Grid element_grid(int rows, int cols, int width = 1) {
-  return {dim3(rows, ceil_div(cols, kThreads * width)), kThreads};
-}
+/// A thread for each element; x counts rows.
+Grid element_grid(int rows, int cols) { return {dim3(rows, ceil_div(cols, kThreads)), kThreads}; }
 
-__device__ int element_col(int width = 1) { return static_cast<int>(blockIdx.y * kThreads + threadIdx.x) * width; }
+__device__ int element_col() { return static_cast<int>(blockIdx.y * kThreads + threadIdx.x); }
 
 __global__ void embed_kernel(EmbedOp op, Tensor table) {
   begin_kernel();
@@ -120,26 +118,10 @@ __global__ void __launch_bounds__(kMostThreads) combine_kernel(CombineOp op) {
   }
 }
 
-template <int kWidth>
-__global__ void finish_linear_kernel(LinearOp op, Tensor products) {
-  begin_kernel();
-  const int row = blockIdx.x;
-  const int col = element_col(kWidth);
-  if (col >= op.out.cols) return;
-  Floats<kWidth> y = load<kWidth>(address<float>(products, row, col));
-  const Floats<kWidth> bias = load_or<kWidth>(op.bias, 0, col, 0);
-  // Without a gate there is no second half, and these are 1 and 0.
-  const Floats<kWidth> up = load_or<kWidth>(products, row, op.out.cols + col, 1);
-  const Floats<kWidth> up_bias = load_or<kWidth>(op.bias, 0, op.out.cols + col, 0);
-  const Floats<kWidth> before = load_or<kWidth>(op.accumulate ? op.out : Tensor{}, row, col, 0);
-#pragma unroll
-  for (int i = 0; i < kWidth; ++i) y[i] = activate(op.activation, y[i] + bias[i]) * (up[i] + up_bias[i]) + before[i];
-  store(op.out, row, col, y);
-}
-
 }  // namespace
 
 void enqueue(const Context& context, const EmbedOp& op) {
+  if (as_packed(op.table) != nullptr) return enqueue_packed(context, op);
   context.stream.launch(embed_kernel, element_grid(op.out.rows, op.out.cols), op, tensor_of(op.table));
 }
 
@@ -161,12 +143,6 @@ Tensor normalized(const Context& context, const Tensor& in, const Norm& norm) {
   const Tensor out = context.scratch.take(context.dtype, in.rows, in.cols);
   enqueue(context, NormOp{.in = in, .norm = norm, .out = out});
   return out;
-}
-
-void finish_linear(Stream& stream, const LinearOp& op, const Tensor& products) {
-  const bool packed = all_packed(products, op.bias, op.out);
-  stream.launch(packed ? finish_linear_kernel<kPack> : finish_linear_kernel<1>,
-                element_grid(op.out.rows, op.out.cols, packed ? kPack : 1), op, products);
 }
 
 }  // namespace impasto::cuda

@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <vector>
 
 #include "core/weight_format.hpp"
 
@@ -50,14 +52,27 @@ struct Segment {
   constexpr int strips() const { return (rows + kStripRows - 1) / kStripRows; }
   constexpr bool is_row_major() const { return unit_stride == kLineBytes; }
   constexpr int unit_code_bytes() const { return kStripRows * kUnitCols / 8 * format.bits; }
+  constexpr int scale_bytes() const {
+    if (scale_kind == ScaleKind::line) return 2 * static_cast<int>(size_of(format.dtype));
+    return scale_kind == ScaleKind::none ? 0 : scale_kind == ScaleKind::f32 ? 4 : 1;
+  }
   constexpr int64_t strip_bytes() const { return int64_t{units()} * unit_bytes; }
   constexpr size_t data_bytes() const {
     return format.is_packed() ? strips() * strip_bytes() : rows * format.code_bytes(cols);
   }
 
   constexpr std::byte* unit(int strip, int index) const { return data + strip * strip_bytes() + index * unit_stride; }
-  /// Which of its unit's scales belongs to a weight. Both coordinates count from the unit's corner.
+  // Where a weight's code and scale are in its unit. The coordinates count from the unit's corner.
+  constexpr int code_offset(int row, int col, int stride) const {
+    return format.bits == 8 ? row * stride + col : (row * kUnitCols + col) / 8 * format.bits;
+  }
   constexpr int scale_index(int row, int col) const { return (row * kUnitCols + col) >> span_shift; }
+
+  constexpr bool has_factors() const {
+    return format == WeightFormat::fp8(DType::f32) || format.scheme == Scheme::nvfp4;
+  }
+
+  Tensor plain_tensor() const { return Tensor::dense(data, format.dtype, rows, cols); }
 
   /// `first` counts from the segment's start, and with packed rows is a multiple of kStripRows.
   constexpr Segment slice(int first, int count) const {
@@ -69,5 +84,12 @@ struct Segment {
     return part;
   }
 };
+
+/// Which nibble of its word holds a 4-bit code.
+constexpr int nibble_of(int index) { return index % 2 * 4 + index / 2; }
+
+/// The segments, with no memory yet, that hold these parts in a back end of the given type. Every multiple of kViewRows
+/// starts a strip.
+std::vector<Segment> plan_segments(std::span<const WeightRows> parts, DType dtype, bool rounds_input);
 
 }  // namespace impasto::cuda
