@@ -45,6 +45,9 @@ struct Request {
   std::vector<Token> negative_prompt;
   std::vector<LogitsProcessor> logits_processors;  ///< For the autoregressive decoder. They are applied in order.
   StoppingCriterion stopping_criterion;
+  /// For a caller with no limit of its own: lowers max_tokens to what fits an even share of the cache among
+  /// Model::limit_running replies, or else to the default max_tokens or what fits at all.
+  bool may_shorten = false;
 };
 
 /// A reply in progress, for one thread at a time. Destroying it cancels it, and waits for the pass in progress: do not
@@ -67,7 +70,6 @@ class Generation {
 
  private:
   friend class Engine;
-  friend class Model;
   Generation(std::shared_ptr<Engine> engine, std::unique_ptr<Job> job);
 
   std::shared_ptr<Engine> engine_;
@@ -110,7 +112,7 @@ class Model {
   /// One that could never fit is refused here, as out_of_resources.
   Generation stream(Request request) const;
   /// Several replies to one prompt, which is read once. Each is the reply that stream gives with its seed: seeds[i],
-  /// else options.seed + i, else a random one. They run together, in whatever order they are read.
+  /// else i more than options.seed or a random one. They run together, in whatever order they are read.
   std::vector<Generation> fork(Request request, int count, std::span<const uint64_t> seeds = {}) const;
   /// The whole reply: the last event, with all text and tokens joined.
   GenerationResult generate(Request request) const;

@@ -13,9 +13,23 @@ PagePool::PagePool(Backend& backend, const CacheGroup& group)
 
 PagePool::Page PagePool::take() {
   if (free_.empty()) grow();
-  Page page(free_.back(), Return{this});
+  void* page = free_.back();
   free_.pop_back();
-  return page;
+  return {page, [this](void* used) { free_.push_back(used); }};
+}
+
+void PagePool::make_own(Page& page) {
+  if (page.use_count() == 1) return;
+  Page copy = take();
+  backend_->copy(copy.get(), page.get(), page_bytes_);
+  page = std::move(copy);
+}
+
+void PagePool::free_slabs() {
+  if (pages_in_use() > 0) return;
+  free_.clear();
+  slabs_.clear();
+  pages_ = 0;
 }
 
 void PagePool::grow() {
@@ -29,7 +43,7 @@ void PagePool::grow() {
          format_bytes(pages_ * page_bytes_), format_bytes(available), backend_->description());
   }
   const size_t most = std::max<size_t>(1, std::min(kMostSlabBytes, available / 2) / page_bytes_);
-  const size_t count = std::min(std::max(pages_, kLeastSlabPages), most);
+  const size_t count = std::min({std::max(pages_, kLeastSlabPages), most, expected_ > pages_ ? expected_ - pages_ : 1});
 
   free_.reserve(pages_ + count);  // so that returning a page cannot throw
   auto* slab = static_cast<std::byte*>(slabs_.emplace_back(backend_->allocate(count * page_bytes_)).get());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <memory>
 #include <vector>
 
@@ -20,12 +21,8 @@ struct CacheGroup {
 /// is never used, and a page never moves.
 class PagePool {
  public:
-  struct Return {
-    PagePool* pool;
-    void operator()(void* page) const { pool->free_.push_back(page); }
-  };
-  /// Goes back to the pool, which must outlive it.
-  using Page = std::unique_ptr<void, Return>;
+  /// Goes back to the pool, which must outlive it, once no sequence holds it.
+  using Page = std::shared_ptr<void>;
 
   PagePool(Backend& backend, const CacheGroup& group);
   PagePool(const PagePool&) = delete;
@@ -33,12 +30,20 @@ class PagePool {
   ~PagePool() = default;
 
   Page take();
+  /// Replaces a page that others hold too with a copy.
+  void make_own(Page& page);
+
+  /// Keeps a new slab from taking the pool past this many pages, as long as fewer will do.
+  void expect(size_t pages) { expected_ = pages; }
+  /// Gives its memory back to the device, if no page is in use.
+  void free_slabs();
 
   /// Zeroes the free pages. After a pass that overflowed they may hold NaNs, which would reach their next user.
   void scrub();
 
   const CacheGroup& group() const { return group_; }
   size_t page_bytes() const { return page_bytes_; }
+  size_t pages() const { return pages_; }
   size_t pages_in_use() const { return pages_ - free_.size(); }
 
  private:
@@ -48,6 +53,7 @@ class PagePool {
   CacheGroup group_;
   size_t page_bytes_;
   size_t pages_ = 0;
+  size_t expected_ = std::numeric_limits<size_t>::max();
   std::vector<Buffer> slabs_;
   std::vector<void*> free_;
 };

@@ -19,6 +19,18 @@ SequenceCache::SequenceCache(std::deque<PagePool>& pools) {
   for (PagePool& pool : pools) groups_.emplace_back().pool = &pool;
 }
 
+std::vector<size_t> SequenceCache::pages_held() const {
+  std::vector<size_t> counts(groups_.size());
+  std::ranges::transform(groups_, counts.begin(), [](const Pages& pages) { return pages.held.size(); });
+  return counts;
+}
+
+void SequenceCache::share(const SequenceCache& other) {
+  entries_ = other.entries_;
+  groups_ = other.groups_;
+  truncate(length());  // the other's scratch pages stay its own
+}
+
 int SequenceCache::reusable(int start, std::span<const Token> tokens, Blocks blocks, int most) const {
   const int end = start + static_cast<int>(tokens.size());
   int reused = 0;
@@ -49,6 +61,7 @@ void SequenceCache::truncate(int length) {
 
 void SequenceCache::reserve(int end) {
   for (Pages& pages : groups_) {
+    if (length() % kPageSlots != 0) pages.pool->make_own(pages.held[length() / kPageSlots - pages.released]);
     while (pages.released + std::ssize(pages.held) < pages_for(end)) pages.held.push_back(pages.pool->take());
   }
 }

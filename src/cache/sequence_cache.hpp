@@ -19,6 +19,12 @@ class SequenceCache {
   explicit SequenceCache(std::deque<PagePool>& pools);
 
   int length() const { return static_cast<int>(entries_.size()); }
+  /// For each cache group.
+  std::vector<size_t> pages_held() const;
+
+  /// Becomes a copy of another sequence of the same pools. The two share each page until one of them writes to it.
+  /// Not while a pass that was laid out has yet to run.
+  void share(const SequenceCache& other);
 
   /// How many of `tokens`, placed from `start` with this pattern, are already here with the same keys and values, up
   /// to `most`. The cache can be truncated to just after them.
@@ -28,7 +34,8 @@ class SequenceCache {
   /// further back than that is possible only to 0.
   void truncate(int length);
 
-  /// Takes the pages to store positions up to `end`. What a pass stores past length() is scratch until it is kept.
+  /// Takes the pages to store the positions from length() up to `end`. What a pass stores there is scratch until it
+  /// is kept.
   void reserve(int end);
 
   /// Adds the rows of the positions [start, end), which begin at `first_row` of the batch, to each group's layout.

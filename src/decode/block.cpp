@@ -71,6 +71,8 @@ class BlockDecoder : public Decoder {
     }
   }
 
+  int lookahead() const override { return settings_.most_canvas; }
+
  private:
   int length() const { return static_cast<int>(canvas_.size()); }
   bool is_pinned(int i) const { return carry_[i].token >= 0; }
@@ -88,6 +90,7 @@ class BlockDecoder : public Decoder {
     queries_.resize(length);
     carry_.assign(length, {});
     rows_.assign(length, kUnknown);
+    sources_.resize(length);
     accepted_.assign(length, false);
     step_ = 0;
     ++reply_->counts.canvases;
@@ -96,7 +99,10 @@ class BlockDecoder : public Decoder {
     for (int i = 0; i < this->length(); ++i) {
       const int offset = reply_->size() + i;
       canvas_[i] = offset < std::ssize(warm_start) ? warm_start[offset] : noise_token(*task_, start_ + i, 0);
-      if (const auto fixed = form_.fixed_at(offset)) pin(i, *fixed);
+      if (const auto fixed = form_.fixed_at(offset)) {
+        pin(i, *fixed);
+        sources_[i] = rows_[i];
+      }
     }
     show_draft();
   }
@@ -106,7 +112,7 @@ class BlockDecoder : public Decoder {
     for (int i = 0; i < length(); ++i) {
       if (is_pinned(i)) continue;
       is_same = is_same && rows_[i].argmax.token == summaries[i].argmax.token;
-      rows_[i] = summaries[i];
+      sources_[i] = rows_[i] = summaries[i];
     }
     stable_steps_ = is_same ? stable_steps_ + 1 : 0;
   }
@@ -154,7 +160,8 @@ class BlockDecoder : public Decoder {
   /// Gives the position its best legal token, pins the canvas that far, and forgets the rest, which followed a mistake.
   void repair(int conflict, const Answers& answers) {
     ++reply_->counts.repairs;
-    guess_[conflict] = reply_->gate()->repair(std::span(guess_).first(conflict), answers, conflict).argmax.token;
+    sources_[conflict] = reply_->gate()->repair(std::span(guess_).first(conflict), answers, conflict);
+    guess_[conflict] = sources_[conflict].argmax.token;
     for (int i = 0; i <= conflict; ++i) pin(i, guess_[i]);
     std::fill(rows_.begin() + conflict + 1, rows_.end(), kUnknown);
     std::fill(accepted_.begin() + conflict + 1, accepted_.end(), false);
@@ -178,9 +185,9 @@ class BlockDecoder : public Decoder {
     counts.canvas_tokens += length();
     counts.steps += step_;
     counts.work_tokens += int64_t{length()} * step_;
-    for (const RowSummary& row : std::span(rows_).first(count)) {
+    for (const RowSummary& row : std::span(sources_).first(count)) {
       unencoded_.push_back(row.argmax.token);
-      reply_->emit(row.argmax.token);
+      reply_->emit_from(row, row.argmax.token);
     }
     reply_->end_block();
     start_ += count;
@@ -209,6 +216,7 @@ class BlockDecoder : public Decoder {
   std::vector<Carry> carry_;
   std::vector<Query> queries_;
   std::vector<RowSummary> rows_;
+  std::vector<RowSummary> sources_;  // the same, but a pinned row keeps what it was before
   std::vector<bool> accepted_;
   std::vector<Token> guess_;
   int step_ = 0;

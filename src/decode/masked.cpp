@@ -54,6 +54,8 @@ class MaskedDecoder : public Decoder {
     }
   }
 
+  int lookahead() const override { return settings_.is_aligned() ? settings_.blocks.size : 0; }
+
  private:
   enum class State : uint8_t {
     pinned,  // of the prompt or the template, or otherwise final
@@ -69,6 +71,7 @@ class MaskedDecoder : public Decoder {
   bool is_open() const { return end_ > start_; }
   int offset_of(int position) const { return position - task_->prompt_size(); }
   std::span<const Token> tokens(int start, int end) const { return std::span(tokens_).subspan(start, end - start); }
+  RowSummary& source_of(int position) { return sources_[position - start_]; }
   int count(State state) const {
     return static_cast<int>(std::ranges::count(slots_.begin() + start_, slots_.begin() + end_, state, &Slot::state));
   }
@@ -108,7 +111,8 @@ class MaskedDecoder : public Decoder {
     ask_about_block(start_);
     return {.start = start_,
             .tokens = tokens(start_, end_),
-            .blocks = Blocks::bidirectional(start_),
+            // Under guidance, a first block's twin holds all of a longer negative prompt, which has several blocks.
+            .blocks = start_ == 0 ? settings_.blocks : Blocks::bidirectional(start_),
             .keep = false,
             .queries = queries_};
   }
@@ -144,7 +148,12 @@ class MaskedDecoder : public Decoder {
   void open_block(const std::optional<RowSummary>& first_token) {
     end_ = std::min(settings_.blocks.end_of(start_), settings_.is_aligned() ? task_->model->context : limit_);
     extend_to(end_);
-    if (first_token) fill(rule_.candidate(start_, *first_token));
+    sources_.clear();
+    for (const Token token : tokens(start_, end_)) sources_.push_back(RowSummary::certain(token));
+    if (first_token) {
+      source_of(start_) = *first_token;
+      fill(rule_.candidate(start_, *first_token));
+    }
     schedule_masks();
     ++reply_->counts.canvases;
     show_draft();
@@ -192,7 +201,8 @@ class MaskedDecoder : public Decoder {
     // A token that an earlier step revealed has no row in this one. The next step asks about it again.
     if (const auto query = std::ranges::find(asked_, first + *conflict); query != asked_.end()) {
       const auto index = static_cast<int>(query - asked_.begin());
-      tokens_[*query] = gate.repair(std::span(guess).first(*conflict), answers, index).draw.token;
+      source_of(*query) = gate.repair(std::span(guess).first(*conflict), answers, index);
+      tokens_[*query] = source_of(*query).draw.token;
       *mistake = {};
     }
     schedule_masks();
@@ -206,6 +216,7 @@ class MaskedDecoder : public Decoder {
       if (slots_[asked_[i]].state != State::filled) continue;
       const Candidate other = rule_.candidate(asked_[i], summaries[i]);
       if (other.token == tokens_[other.position] || other.confidence <= settings_.editing->threshold) continue;
+      source_of(other.position) = summaries[i];
       fill(other);
       has_edited = true;
     }
@@ -217,6 +228,7 @@ class MaskedDecoder : public Decoder {
     for (size_t i = 0; i < asked_.size(); ++i) {
       Slot& slot = slots_[asked_[i]];
       if (slot.state != State::masked) continue;
+      source_of(asked_[i]) = summaries[i];
       slot.confidence = candidates_.emplace_back(rule_.candidate(asked_[i], summaries[i])).confidence;
     }
     rule_.choose(candidates_, step_);
@@ -252,7 +264,8 @@ class MaskedDecoder : public Decoder {
 
   void close_block() {
     reply_->counts.canvas_tokens += end_ - start_;
-    for (const Token token : tokens(first_of_reply(), end_)) reply_->emit(token);
+    for (int position = first_of_reply(); position < end_; ++position)
+      reply_->emit_from(source_of(position), tokens_[position]);
     reply_->end_block();
     start_ = end_;
   }
@@ -283,6 +296,7 @@ class MaskedDecoder : public Decoder {
   int step_ = 0;
   int post_steps_ = 0;  // of those, the ones that began with no mask
   int stable_steps_ = 0;
+  std::vector<RowSummary> sources_;  // what each of its tokens was taken from
 
   std::vector<Query> queries_;
   std::vector<int> asked_;  // the position that each is about

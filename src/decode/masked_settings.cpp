@@ -171,6 +171,9 @@ void refuse_unused(const MaskedSettings& settings, const GenerationOptions& opti
   require(options.sampling_scaling_factor.has_value(), "sampling_scaling_factor",
           uses(threshold_ref) || uses(threshold_bound));
   require(options.ar_weight != 0, "ar_weight", loop == nemotron);
+  if (options.ar_weight != 0 && options.cfg_scale != 1) {
+    fail(ErrorKind::invalid_argument, "cfg_scale does not go with ar_weight; drop one of them");
+  }
   require(!options.alg.empty(), "alg", loop == dream);
 }
 

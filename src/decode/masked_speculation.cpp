@@ -97,8 +97,10 @@ class SelfSpeculativeDecoder : public Decoder {
     int accepted = 0;
     Token token = 0;
     do {
-      token = form_.fixed_at(reply_->size()).value_or(reply_->next_from(answers, accepted, sampling_).draw.token);
-      reply_->emit(token);
+      const std::optional<Token> fixed = form_.fixed_at(reply_->size());
+      const RowSummary chosen = fixed ? RowSummary::certain(*fixed) : reply_->next_from(answers, accepted, sampling_);
+      token = chosen.draw.token;
+      reply_->emit_from(chosen, token);
       ++accepted;
     } while (accepted < offered && token == tokens_[latest_ + accepted] && !reply_->finished());
     reply_->end_block();

@@ -27,8 +27,8 @@ class ReplyListener {
   ReplyListener& operator=(const ReplyListener&) = delete;
   virtual ~ReplyListener() = default;
 
-  /// Returns whether the text now holds a stop string.
-  virtual bool on_token(Token token, bool is_stop, std::span<const float> logits) = 0;
+  /// Returns whether the text now holds a stop string. `source` is the summary that the token was taken from.
+  virtual bool on_token(Token token, bool is_stop, const RowSummary& source, std::span<const float> logits) = 0;
   /// The positions that follow the last token.
   virtual void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) = 0;
   virtual void on_block_end() = 0;
@@ -54,7 +54,9 @@ class Reply {
 
   /// Adds a token, which may finish the reply. Does nothing once it has finished.
   /// If the constraint's gate does not pass the token, the document is closed in its place.
-  void emit(Token token, std::span<const float> logits = {});
+  void emit(Token token, std::span<const float> logits = {}) { emit_from(RowSummary::certain(token), token, logits); }
+  /// The same for a token that the model chose: the argmax or the draw of `source`.
+  void emit_from(const RowSummary& source, Token token, std::span<const float> logits = {});
   /// Ending for length closes a constrained document first.
   void finish(FinishReason reason);
   bool wants_draft(int step, bool is_last) const;
@@ -78,10 +80,10 @@ class Reply {
   std::vector<std::string> notices;  ///< What a decoder, as it is made, has to tell the user.
 
  private:
-  /// Returns whether the text now holds a stop string.
-  bool add(Token token, std::span<const float> logits);
+  /// Returns whether it ends the reply.
+  bool add(Token token, const RowSummary& source, std::span<const float> logits);
 
-  const GenerationOptions* options_;
+  const Task* task_;
   std::vector<Token> stop_tokens_;
   int max_tokens_;
   ReplyListener* listener_;

@@ -68,6 +68,8 @@ class RollingDecoder : public Decoder {
     show_draft();
   }
 
+  int lookahead() const override { return variant_.canvas_length; }
+
  private:
   int steps() const { return reply_->counts.steps; }
   int offset_of(int cell) const { return canvas_.start + cell - task_->prompt_size(); }
@@ -105,7 +107,7 @@ class RollingDecoder : public Decoder {
     for (size_t index = 0; index < queries_.size(); ++index) {
       const int i = queries_[index].row;
       RollingCanvas::Cell& cell = canvas_.cells[i];
-      if (!cell.is_pinned) canvas_.now[i] = summaries[index];
+      if (!cell.is_pinned) cell.source = canvas_.now[i] = summaries[index];
       cell.has_changed = canvas_.now[i].draw.token != cell.token;
       ++cell.age;
     }
@@ -137,7 +139,9 @@ class RollingDecoder : public Decoder {
     clocks_ = {};
     // A token that an earlier step revealed has no row in this one. The next step asks about it again.
     if (const auto query = std::ranges::find(queries_, front() + *conflict, &Query::row); query != queries_.end()) {
-      chosen_.push_back(gate.repair(chosen_, answers, static_cast<int>(query - queries_.begin())).draw.token);
+      RowSummary& source = canvas_.cells[query->row].source;
+      source = gate.repair(chosen_, answers, static_cast<int>(query - queries_.begin()));
+      chosen_.push_back(source.draw.token);
     }
     return true;
   }
@@ -159,7 +163,7 @@ class RollingDecoder : public Decoder {
   }
 
   void emit(Token token) {
-    reply_->emit(token);
+    reply_->emit_from(canvas_.cells[front()].source, token);
     if (reply_->finished()) reply_->counts.stop_reason = reason_for_ending_at(token);
   }
 
@@ -198,6 +202,7 @@ class RollingDecoder : public Decoder {
       if (const auto fixed = offset_of(i) < 0 ? task_->prompt[position] : form_.fixed_at(offset_of(i))) {
         canvas_.pin(i, *fixed);
         canvas_.cells[i].carry.token = *fixed;
+        canvas_.cells[i].source = canvas_.now[i];
       }
     }
   }

@@ -17,6 +17,7 @@ struct RollingCanvas {
     bool is_pinned = false;    ///< The token is final, and its row counts as certain.
     bool has_changed = false;  ///< The last draw was not the token that the pass read.
     int age = 0;               ///< In steps.
+    RowSummary source;         ///< Its last row before it was pinned.
   };
 
   int size() const { return static_cast<int>(cells.size()); }

@@ -1,146 +1,189 @@
+// How threads share an engine. admission.cpp has the members that let a request in.
+
 #include "engine/engine.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/error.hpp"
-#include "decode/decoders.hpp"
 
 namespace impasto {
 namespace {
 
-class LaneRedrawer : public Redrawer {
- public:
-  LaneRedrawer(Scheduler& scheduler, const Lane& lane) : scheduler_(&scheduler), lane_(&lane) {}
+/// While others wait, the runner keeps its own events waiting this long, which spares the device most changes of turn.
+constexpr std::chrono::milliseconds kTurnLength{10};
+constexpr size_t kMostUnreadBytes = size_t{8} << 20;
 
-  RowSummary redraw(int query, std::span<const uint32_t> allowed) override {
-    return scheduler_->redraw(*lane_, query, allowed);
-  }
-  RowSummary replace(int query, std::span<const float> logits) override {
-    return scheduler_->replace(*lane_, query, logits);
-  }
+bool is_served(const Job& job) { return !job.is_running || (!job.is_dropped && job.results.has_unread()); }
 
- private:
-  Scheduler* scheduler_;
-  const Lane* lane_;
-};
-
-Order with_constraint(Order order, const ConstraintCache::Lease& constraint) {
-  if (constraint) order.task.constraint = constraint->matcher.get();
-  return order;
+bool is_past(std::optional<Engine::Clock::time_point> deadline) {
+  return deadline && Engine::Clock::now() >= *deadline;
 }
 
 }  // namespace
 
-KeptCache::~KeptCache() {
-  if (engine) engine->free_cache(std::move(cache));
-}
+/// The right to use the batcher. The lock must be held as it begins and ends, and it must be nobody's turn before.
+class Engine::Turn {
+ public:
+  Turn(Engine& engine, Lock& lock) : engine_(&engine), lock_(&lock) { engine.runner_ = std::this_thread::get_id(); }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() {
+    if (!lock_->owns_lock()) lock_->lock();
+    engine_->runner_.reset();
+    engine_->turn_ended_.notify_all();
+    engine_->wake_sleepers();
+  }
 
-Job::Job(Engine& engine, Order checked)
-    : constraint(has_constraint(checked.task.options) ? engine.constraints().lease(checked.task.options) : nullptr),
-      order(with_constraint(std::move(checked), constraint)),
-      results(engine.model(), order),
-      decoder(make_decoder(order.decoder, order.task, results.reply())),
-      lane{.chunk_rows = std::min(order.task.options.prefill_step_size, engine.model().most_chunk_rows),
-           .may_redraw = constraint != nullptr} {}
+  /// Does the work without the lock.
+  template <typename Work>
+  void run(Work work) {
+    engine_->hand_in();
+    lock_->unlock();
+    work(engine_->batcher_);
+    lock_->lock();
+    engine_->publish();
+  }
 
-void Job::plan_step() {
-  lane.clear_step();
-  decoder->plan(lane.spans);
-}
+ private:
+  Engine* engine_;
+  Lock* lock_;
+};
 
 Engine::Engine(std::unique_ptr<LoadedModel> model)
-    : model_(std::move(model)), scheduler_(*model_->backend, *model_->network), constraints_(*model_) {}
+    : model_(std::move(model)), constraints_(*model_), batcher_(*model_) {}
 
-void Engine::add(Job& job) {
-  const std::scoped_lock lock(mutex_);
-  KeptCache* kept = job.conversation.get();
-  if (kept != nullptr && kept->engine && (kept->engine.get() != this || !kept->cache)) {
-    fail(ErrorKind::invalid_argument, "a conversation serves one reply of one model at a time; start another one");
+std::vector<GenerationResult> Engine::take_events(Job& job, size_t most, std::optional<Clock::time_point> deadline) {
+  Lock lock(mutex_);
+  await(lock, job, deadline);
+  std::vector<GenerationResult> events;
+  while (events.size() < most && job.results.has_unread()) events.push_back(*job.results.pop());
+  if (events.empty() && !job.is_running && job.lane.failure)
+    std::rethrow_exception(std::exchange(job.lane.failure, nullptr));
+  return events;
+}
+
+void Engine::release(std::unique_ptr<Job> job) {
+  job->is_dropped = true;
+  job->is_cancelled = true;
+  std::vector<std::unique_ptr<Job>> released;  // destroyed without the lock, as they hold the caller's functions
+  {
+    const Lock lock(mutex_);
+    orphans_.push_back(std::move(job));
+    if (runner_ == std::this_thread::get_id()) return;
+    released = std::exchange(orphans_, {});
   }
-  job.plan_step();
-  running_.push_back(&job);
-  job.is_running = true;
-  job.lane.cache = kept != nullptr && kept->cache ? std::move(kept->cache) : scheduler_.make_cache();
-  if (kept == nullptr) return;
-  kept->engine = shared_from_this();
-  job.lane.cache->bookmark(job.order.task.prompt_size());  // templates drop the reasoning from earlier replies
+  for (const std::unique_ptr<Job>& each : released) remove(*each);
 }
 
 void Engine::remove(Job& job) {
-  const std::scoped_lock lock(mutex_);
-  if (job.is_running) stop(job);
+  job.is_dropped = true;
+  job.is_cancelled = true;
+  Lock lock(mutex_);
+  await(lock, job, {});
 }
 
-void Engine::free_cache(std::unique_ptr<SequenceCache> cache) {
-  const std::scoped_lock lock(mutex_);
-  cache.reset();
+void Engine::forget(const KeptCache& conversation) {
+  const Lock lock(mutex_);
+  forgotten_.push_back(&conversation);
+  if (!runner_) publish();
 }
 
-void Engine::stop(Job& job) {
-  std::erase(running_, &job);
-  job.is_running = false;
-  scheduler_.retire(job.lane);
-  if (job.conversation) job.conversation->cache = std::move(job.lane.cache);
-  job.lane.cache.reset();
+void Engine::limit_running(int count) {
+  if (count < 0) fail(ErrorKind::invalid_argument, "the limit on running requests must be non-negative, not {}", count);
+  const Lock lock(mutex_);
+  most_running_ = count;
 }
 
-std::optional<GenerationResult> Engine::next_event(Job& job) {
-  while (true) {
-    const std::scoped_lock lock(mutex_);
-    if (std::optional<GenerationResult> event = job.results.pop()) return event;
-    if (job.lane.failure) std::rethrow_exception(std::exchange(job.lane.failure, nullptr));
-    if (!job.is_running) return std::nullopt;
-    advance();
-  }
+ModelMetrics Engine::metrics() {
+  const Lock lock(mutex_);
+  ModelMetrics metrics = metrics_;
+  metrics.waiting = static_cast<int>(jobs_.size()) - metrics.running;
+  metrics.cache_limit_bytes = batcher_.budget().limit();
+  return metrics;
+}
+
+bool Engine::offload() {
+  Lock lock(mutex_);
+  turn_ended_.wait(lock, [&] { return !runner_ || !jobs_.empty(); });
+  if (!jobs_.empty()) return false;
+  Turn(*this, lock).run([](Batcher& batcher) { batcher.offload(); });
+  return true;
 }
 
 void Engine::advance(std::vector<double>* op_seconds) {
-  lanes_.clear();
-  for (Job* job : running_) {
-    if (job->is_cancelled) job->results.reply().finish(FinishReason::cancelled);
-    if (!job->results.reply().finished()) lanes_.push_back(&job->lane);
-  }
-  scheduler_.run_pass(lanes_, op_seconds);
+  Lock lock(mutex_);
+  Turn(*this, lock).run([&](Batcher& batcher) { batcher.advance(op_seconds); });
+}
 
-  for (size_t index = 0; index < running_.size();) {
-    Job& job = *running_[index];
-    try {
-      if (!job.lane.failure) absorb_steps(job);
-    } catch (...) {
-      job.lane.failure = std::current_exception();
+void Engine::await(Lock& lock, Job& job, std::optional<Clock::time_point> deadline) {
+  while (!is_served(job) && !is_past(deadline)) {
+    if (runner_ == std::this_thread::get_id()) {
+      fail(ErrorKind::invalid_argument,
+           "a function of a request cannot wait for a reply of the same model; use another model or thread");
     }
-    if (job.lane.failure || job.results.reply().finished()) {
-      stop(job);
+    if (runner_) {
+      sleep(lock, job, deadline);
+    } else if (job.is_cancelled) {
+      Turn(*this, lock).run([](Batcher& batcher) { batcher.tidy(); });
     } else {
-      ++index;
+      run_passes(lock, job, deadline);
     }
+  }
+  wake_sleepers();
+}
+
+void Engine::run_passes(Lock& lock, const Job& job, std::optional<Clock::time_point> deadline) {
+  const Clock::time_point end_of_turn = Clock::now() + kTurnLength;
+  Turn turn(*this, lock);
+  while (true) {
+    turn.run([](Batcher& batcher) { batcher.advance(nullptr); });
+    const bool stays_for_others = job.is_running && !sleepers_.empty() && Clock::now() < end_of_turn;
+    if ((is_served(job) && !stays_for_others) || is_past(deadline)) return;
+    wake_sleepers();
   }
 }
 
-void Engine::absorb_steps(Job& job) {
-  const Reply& reply = job.results.reply();
-  if (!job.has_read_prompt) report_progress(job);
-  while (!reply.finished() && job.lane.is_step_done()) {
-    if (std::exchange(job.has_read_prompt, true)) {
-      job.results.end_step();
-    } else {
-      job.results.end_prompt(job.lane.reused_rows, !job.lane.spans.empty());
-    }
-    LaneRedrawer redrawer(scheduler_, job.lane);
-    job.decoder->absorb({job.lane.summaries, job.lane.logits, &redrawer});
-    if (!reply.finished()) job.plan_step();
+void Engine::sleep(Lock& lock, Job& job, std::optional<Clock::time_point> deadline) {
+  sleepers_.push_back(&job);
+  if (deadline) {
+    job.wake.wait_until(lock, *deadline);
+  } else {
+    job.wake.wait(lock);
   }
-  if (reply.finished()) job.results.close();
+  std::erase(sleepers_, &job);
 }
 
-void Engine::report_progress(Job& job) {
-  job.shows_progress = job.progress && (job.shows_progress || !job.lane.is_step_done());
-  if (!job.shows_progress) return;
-  const uint64_t total = job.order.task.prompt.size();
-  const bool is_over = job.lane.is_step_done() || job.results.reply().finished();
-  job.progress(
-      {"Reading the prompt", is_over ? total : std::min<uint64_t>(job.lane.cache->length(), total - 1), total});
+/// Each thread that wakes up wakes two more, so that the runner does not spend its time on all of them.
+void Engine::wake_sleepers() {
+  const auto wake_first = [&](bool served) {
+    const auto sleeper = std::ranges::find(sleepers_, served, [](const Job* job) { return is_served(*job); });
+    if (sleeper == sleepers_.end()) return;
+    (*sleeper)->wake.notify_one();
+    sleepers_.erase(sleeper);
+  };
+  if (!runner_) wake_first(false);  // to take the next turn
+  wake_first(true);
+  wake_first(true);
+}
+
+void Engine::hand_in() {
+  for (Job* job : arrivals_) batcher_.enqueue(*job);
+  arrivals_.clear();
+  for (Job* job : jobs_) job->is_behind = job->results.unread_bytes() > kMostUnreadBytes;
+  batcher_.limit_running(most_running_);
+}
+
+void Engine::publish() {
+  for (const KeptCache* conversation : forgotten_) batcher_.forget(conversation);
+  forgotten_.clear();
+  for (Job* job : jobs_) {
+    job->results.publish();
+    job->is_running = !job->has_ended;
+    if (job->has_ended && job->conversation) job->conversation->is_in_use = false;
+  }
+  std::erase_if(jobs_, [](const Job* job) { return job->has_ended; });
+  metrics_ = batcher_.metrics();
 }
 
 }  // namespace impasto

@@ -1,77 +1,84 @@
 #pragma once
 
-#include <atomic>
+#include <chrono>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <thread>
 #include <vector>
 
-#include "engine/constraint_cache.hpp"
-#include "engine/loading.hpp"
-#include "engine/order.hpp"
-#include "engine/result_stream.hpp"
-#include "engine/scheduler.hpp"
+#include "engine/batcher.hpp"
 
 namespace impasto {
 
-/// What a Conversation holds between replies.
-struct KeptCache {
-  KeptCache() = default;
-  KeptCache(const KeptCache&) = delete;
-  KeptCache& operator=(const KeptCache&) = delete;
-  ~KeptCache();
-
-  std::shared_ptr<Engine> engine;
-  std::unique_ptr<SequenceCache> cache;  ///< Null while a reply has it.
-};
-
-/// One request, from its start until its caller lets go of it.
-struct Job {
-  Job(Engine& engine, Order checked);
-  void plan_step();
-
-  ConstraintCache::Lease constraint;
-  Order order;
-  ResultStream results;
-  std::unique_ptr<Decoder> decoder;
-  Lane lane;
-  std::shared_ptr<KeptCache> conversation;
-  ProgressCallback progress;
-  bool has_read_prompt = false;
-  bool shows_progress = false;
-  bool is_running = false;
-  std::atomic<bool> is_cancelled = false;
-};
-
-/// A model and its jobs. It has no thread of its own: whoever waits for an event runs the next pass for everyone.
+/// A model and its jobs, for any number of threads. It has no thread of its own: one of those that wait for an event
+/// takes a turn at running passes for everyone, and the others sleep until they have an event or it is their turn.
+///
+/// The lock is never held during a pass. It guards what goes into a turn (new jobs) and what comes out (events).
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
+  using Clock = std::chrono::steady_clock;
+
   explicit Engine(std::unique_ptr<LoadedModel> model);
 
+  /// Its backend, weights and network are for the thread whose turn it is.
   const LoadedModel& model() const { return *model_; }
-  const Scheduler& scheduler() const { return scheduler_; }
   ConstraintCache& constraints() { return constraints_; }
 
-  /// The job must be removed before it is destroyed.
+  /// Queues all the orders or none. Several are forks: they should have the same prompts, which are then read once.
+  /// The conversation goes with the first.
+  std::vector<Generation> start(std::vector<Order> orders, std::shared_ptr<KeptCache> conversation = {},
+                                const NoticeCallback& notice = {});
+
+  /// Waits for an event, and returns at most `most`. With none left, it throws the job's failure, once.
+  std::vector<GenerationResult> take_events(Job& job, size_t most, std::optional<Clock::time_point> deadline = {});
+  /// Cancels and destroys a job.
+  void release(std::unique_ptr<Job> job);
+  void forget(const KeptCache& conversation);
+
+  void limit_running(int count);
+  ModelMetrics metrics();
+  bool offload();
+
+  // For a caller that has the engine to itself. A job must be removed before it is destroyed.
   void add(Job& job);
   void remove(Job& job);
-  std::optional<GenerationResult> next_event(Job& job);
-
-  /// One pass for all running jobs, for a caller that has the engine to itself.
   void advance(std::vector<double>* op_seconds = nullptr);
-
-  void free_cache(std::unique_ptr<SequenceCache> cache);
+  const Scheduler& scheduler() const { return batcher_.scheduler(); }
 
  private:
-  void absorb_steps(Job& job);
-  static void report_progress(Job& job);
-  void stop(Job& job);
+  using Lock = std::unique_lock<std::mutex>;
+  class Turn;
+
+  void measure_if_idle();
+  std::unique_ptr<Job> make_job(Order order, std::shared_ptr<KeptCache> conversation);
+  int longest_reply(const Job& job);
+  void require_room(Job& job) const;
+  void enqueue(Job& job);
+
+  void await(Lock& lock, Job& job, std::optional<Clock::time_point> deadline);
+  void run_passes(Lock& lock, const Job& job, std::optional<Clock::time_point> deadline);
+  void sleep(Lock& lock, Job& job, std::optional<Clock::time_point> deadline);
+  void wake_sleepers();
+  void hand_in();
+  void publish();
 
   std::unique_ptr<LoadedModel> model_;
-  Scheduler scheduler_;
   ConstraintCache constraints_;
+  Batcher batcher_;  // for the thread whose turn it is, or under the lock while it is nobody's
+
   std::mutex mutex_;
-  std::vector<Job*> running_;
-  std::vector<Lane*> lanes_;
+  std::optional<std::thread::id> runner_;
+  std::condition_variable turn_ended_;
+  std::vector<Job*> jobs_;
+  std::vector<Job*> arrivals_;  // those of them that the batcher has yet to get
+  std::vector<Job*> sleepers_;
+  std::vector<const KeptCache*> forgotten_;
+  std::vector<std::unique_ptr<Job>> orphans_;  // released by a function that the runner called
+  int most_running_ = 0;
+  uint64_t families_ = 0;
+  ModelMetrics metrics_;
 };
 
 }  // namespace impasto

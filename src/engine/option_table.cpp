@@ -1,5 +1,7 @@
 #include "engine/option_table.hpp"
 
+#include "backend/sampling.hpp"
+
 namespace impasto {
 namespace {
 
@@ -57,10 +59,22 @@ std::vector<OptionRow> general_options() {
        .help = "That penalty's window; 0 is all"},
       {.name = "logprobs", .member = &Options::logprobs, .decoders = {autoregressive},
        .help = "Gives each token's log-probabilities over the vocabulary"},
+      {.name = "top_logprobs", .member = &Options::top_logprobs,
+       .help = "Gives each token's own log-probability, and this many of the likeliest tokens with theirs",
+       .most = kMostTopTokens},
+      {.name = "cfg_scale", .member = &Options::cfg_scale, .decoders = {autoregressive, masked},
+       .help = "Classifier-free guidance: how far to go from the unconditional logits towards and past the prompt's; 1 "
+               "is off",
+       .most = 100},
+      {.name = "negative_prompt", .member = &Options::negative_prompt, .decoders = {autoregressive, masked},
+       .help = "What guidance steers away from",
+       .fallback = "the prompt's last token; masked: all masks"},
       {.name = "eos_tokens", .member = &Options::eos_tokens,
        .help = "More tokens that end the reply; a longer text acts as a stop string"},
       {.name = "stop", .member = &Options::stop,
        .help = "Texts that end the reply, and are left out of it"},
+      {.name = "ignore_eos", .member = &Options::ignore_eos,
+       .help = "Writes on past the model's own stop tokens"},
       {.name = "skip_special_tokens", .member = &Options::skip_special_tokens,
        .help = "Leaves special tokens out of the text, except those that mark thoughts and tool calls"},
       {.name = "enable_thinking", .member = &Options::enable_thinking,

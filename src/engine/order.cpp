@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/utf8.hpp"
 #include "engine/constraint_cache.hpp"
+#include "engine/negative_prompt.hpp"
 #include "engine/option_table.hpp"
 #include "engine/reply_template.hpp"
 
@@ -26,12 +27,6 @@ bool serves_mode(DecoderKind decoder, std::string_view generation_mode) {
 void ban_mask_token(const LoadedModel& model, GenerationOptions& options) {
   if (!model.facts.mask_token || std::ranges::count(model.info.decoders, DecoderKind::masked) == 0) return;
   options.logit_bias[*model.facts.mask_token] = -std::numeric_limits<float>::infinity();
-}
-
-void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model) {
-  if (token >= 0 && token < model.vocabulary) return;
-  fail(ErrorKind::invalid_argument, "{} has token id {}, but this model's ids run from 0 to {}", what, token,
-       model.vocabulary - 1);
 }
 
 void check_tokens(const ModelInfo& model, std::span<const Token> prompt, const GenerationOptions& options) {
@@ -55,6 +50,12 @@ void check_tokens(const ModelInfo& model, std::span<const Token> prompt, const G
   }
 }
 
+void check_processors(const Request& request, DecoderKind decoder) {
+  if (request.logits_processors.empty() || decoder == DecoderKind::autoregressive) return;
+  fail(ErrorKind::invalid_argument, "logits_processors do not apply to the {} decoder; leave them out",
+       name_of(decoder));
+}
+
 int reply_limit(const LoadedModel& model, const Order& order) {
   int limit = order.task.options.max_tokens;
   if (limit == 0 && order.decoder == DecoderKind::block)
@@ -63,7 +64,8 @@ int reply_limit(const LoadedModel& model, const Order& order) {
     fail(ErrorKind::invalid_argument, "max_tokens must be a positive integer for the {} decoder",
          name_of(order.decoder));
   }
-  return std::min(limit, model.info.context - order.task.prompt_size());
+  const int longer_prompt = std::max(order.task.prompt_size(), static_cast<int>(order.negative_prompt.size()));
+  return std::min(limit, model.info.context - longer_prompt);
 }
 
 std::vector<Token> encode_marker(std::string_view text, const Tokenizer& tokenizer) {
@@ -115,6 +117,7 @@ void prepare_for_constraint(Task& task, const LoadedModel& model) {
   const GenerationOptions& options = task.options;
   for (const auto& [name, is_given] : {std::pair("stop", !options.stop.empty()),
                                        {"eos_tokens", !options.eos_tokens.empty()},
+                                       {"stopping_criteria", task.stopping_criterion != nullptr},
                                        {"template", !options.reply_template.empty()}}) {
     if (is_given)
       fail(ErrorKind::invalid_argument, "{} could break the document that the constraint asks for; leave it out", name);
@@ -166,6 +169,12 @@ void add_text(Order& order, const LoadedModel& model) {
 
 }  // namespace
 
+void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model) {
+  if (token >= 0 && token < model.vocabulary) return;
+  fail(ErrorKind::invalid_argument, "{} has token id {}, but this model's ids run from 0 to {}", what, token,
+       model.vocabulary - 1);
+}
+
 DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options) {
   std::vector<std::string_view> names;
   for (const DecoderKind decoder : model.decoders) {
@@ -186,16 +195,30 @@ DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& opti
 }
 
 Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options) {
+  return check_request(model, {.prompt = std::move(prompt), .options = std::move(options)});
+}
+
+Order check_request(const LoadedModel& model, Request request) {
+  GenerationOptions& options = request.options;
   check_option_values(options);
-  Order order{.decoder = choose_decoder(model.info, options), .stop_tokens = model.stop_tokens};
+  Order order{.decoder = choose_decoder(model.info, options),
+              .stop_tokens = options.ignore_eos ? std::vector<Token>{} : model.stop_tokens,
+              .progress = std::move(request.progress),
+              .may_shorten = request.may_shorten && options.reply_template.empty()};
   check_options(options, order.decoder);
-  check_tokens(model.info, prompt, options);
+  check_tokens(model.info, request.prompt, options);
+  check_processors(request, order.decoder);
   if (options.top_p == 0) options.top_p = 1;
   if (order.decoder == DecoderKind::autoregressive) ban_mask_token(model, options);
+  order.negative_prompt = find_negative_prompt(model, request, order.decoder);
 
-  std::random_device entropy;
-  const uint64_t seed = options.seed ? *options.seed : (uint64_t{entropy()} << 32 | entropy());
-  order.task = {.model = &model.facts, .prompt = std::move(prompt), .options = std::move(options), .seed = seed};
+  const uint64_t seed = options.seed ? *options.seed : std::random_device()();
+  order.task = {.model = &model.facts,
+                .prompt = std::move(request.prompt),
+                .options = std::move(options),
+                .seed = seed,
+                .logits_processors = std::move(request.logits_processors),
+                .stopping_criterion = std::move(request.stopping_criterion)};
   order.max_tokens = reply_limit(model, order);
   if (model.text) add_text(order, model);
   return order;

@@ -25,7 +25,10 @@ struct Order {
   /// Takes the place of the built-in decoder. The task and the reply outlive what it makes.
   std::function<std::unique_ptr<Decoder>(const Task&, Reply&)> make_decoder;
   ProgressCallback progress;
+  bool may_shorten = false;
 };
+
+void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model);
 
 DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options);
 

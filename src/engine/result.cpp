@@ -1,5 +1,8 @@
 #include "impasto/result.hpp"
 
+#include <algorithm>
+#include <iterator>
+
 #include <nlohmann/json.hpp>
 
 #include "core/json.hpp"
@@ -19,9 +22,11 @@ std::string_view name_of(FinishReason reason) {
 void GenerationResult::append(GenerationResult next) {
   text += next.text;
   token_ids.insert(token_ids.end(), next.token_ids.begin(), next.token_ids.end());
+  std::ranges::move(next.token_logprobs, std::back_inserter(token_logprobs));
   if (next.token_ids.empty()) next.logprobs = std::move(logprobs);
   next.text = std::move(text);
   next.token_ids = std::move(token_ids);
+  next.token_logprobs = std::move(token_logprobs);
   *this = std::move(next);
 }
 
@@ -31,6 +36,12 @@ std::string GenerationResult::to_json() const {
   json["token"] = token ? Json(*token) : Json();
   json["token_ids"] = token_ids;
   json["logprobs"] = logprobs.empty() ? Json() : Json(logprobs);
+  for (const TokenLogprobs& each : token_logprobs) {
+    Json top = Json::array();
+    for (const Logprob& other : each.top) top.push_back({{"token", other.token}, {"logprob", other.logprob}});
+    json["token_logprobs"].push_back({{"token", each.token}, {"logprob", each.logprob}, {"top", std::move(top)}});
+  }
+  json["seed"] = seed;
   json["prompt_tokens"] = prompt_tokens;
   json["cached_tokens"] = cached_tokens;
   json["generation_tokens"] = generation_tokens;
@@ -76,6 +87,7 @@ std::string BenchmarkResult::to_json() const {
   json["decoder"] = name_of(decoder);
   json["device"] = model.device;
   json["dtype"] = model.dtype;
+  json["weight_format"] = model.weight_format;
   json["random_weights"] = random_weights;
   json["prefill_tps"] = prefill_tps;
   json["decode_tps"] = decode_tps;

@@ -11,14 +11,21 @@ namespace {
 
 double ratio(double amount, double per) { return per > 0 ? amount / per : 0; }
 
-std::vector<float> log_softmax(std::span<const float> logits) {
-  if (logits.empty()) return {};
-  const float greatest = std::ranges::max(logits);
-  double sum = 0;
-  for (const float logit : logits) sum += std::exp(logit - greatest);
-  std::vector<float> logprobs(logits.begin(), logits.end());
-  for (float& value : logprobs) value = value - greatest - static_cast<float>(std::log(sum));
+float logarithm(float probability) { return probability > 0 ? std::min(std::log(probability), 0.0F) : kLeastLogprob; }
+
+TokenLogprobs logprobs_of(Token token, const RowSummary& source, int alternatives) {
+  TokenLogprobs logprobs{token, logarithm((token == source.draw.token ? source.draw : source.argmax).probability)};
+  for (int rank = 0; rank < alternatives; ++rank) {
+    const TokenProbability other = rank == 0 ? source.argmax : source.top[rank];
+    if (!(other.probability > 0)) break;
+    logprobs.top.push_back({other.token, logarithm(other.probability)});
+  }
   return logprobs;
+}
+
+size_t rough_bytes(const GenerationResult& event) {
+  const size_t pieces = event.draft ? event.draft->pieces.size() : 0;
+  return sizeof event + event.logprobs.size() * sizeof(float) + pieces * sizeof(DraftPiece);
 }
 
 }  // namespace
@@ -48,23 +55,22 @@ void ResultStream::end_step() {
   tokens_with_prompt_ = reply_.size();
 }
 
-bool ResultStream::on_token(Token token, bool is_stop, std::span<const float> logits) {
-  if (is_stop) {
-    unreported_stop_ = token;
-    stop_logprobs_ = log_softmax(logits);
-    return false;
-  }
-  GenerationResult& event = add_event();
+bool ResultStream::on_token(Token token, bool is_stop, const RowSummary& source, std::span<const float> logits) {
+  GenerationResult& event = is_stop ? stop_ : add_event();
   event.token_ids = {token};
-  event.logprobs = log_softmax(logits);
-  if (detokenizer_) event.text = stop_strings_.push(spell(token));
+  event.logprobs.assign(logits.begin(), logits.end());
+  if (const auto alternatives = order_->task.options.top_logprobs) {
+    event.token_logprobs = {logprobs_of(token, source, *alternatives)};
+  }
+  if (detokenizer_ && !is_stop) event.text = stop_strings_.push(spell(token));
   return stop_strings_.has_stopped();
 }
 
 std::string ResultStream::spell(Token token) {
-  // Without these, Gemma 4's thoughts and tool calls could not be told from its answer.
-  constexpr std::array<std::string_view, 5> kStructure = {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>",
-                                                          "<|\"|>"};
+  // Without these, thoughts and tool calls could not be told from the answer.
+  constexpr std::array<std::string_view, 9> kStructure = {"<|channel>",   "<channel|>",  "<|tool_call>",
+                                                          "<tool_call|>", "<|\"|>",      "<think>",
+                                                          "</think>",     "<tool_call>", "</tool_call>"};
   const std::string_view spelling = model_->text->tokenizer().bytes(token);
   if (std::ranges::count(kStructure, spelling) > 0) return detokenizer_->finish().append(spelling);
   return detokenizer_->push(token);
@@ -81,20 +87,27 @@ void ResultStream::on_draft(std::span<const DraftPosition> positions, int step, 
 void ResultStream::on_block_end() { add_event().block_complete = true; }
 
 void ResultStream::close() {
-  peak_memory_ = static_cast<double>(model_->backend->memory().peak) / 1e9;
+  if (model_->backend) peak_memory_ = static_cast<double>(model_->backend->memory().peak) / 1e9;
   GenerationResult& event = add_event();
   event.finish_reason = reply_.finish_reason();
-  if (unreported_stop_) event.token_ids = {*unreported_stop_};
-  event.logprobs = std::move(stop_logprobs_);
+  event.token_ids = std::move(stop_.token_ids);
+  event.logprobs = std::move(stop_.logprobs);
+  event.token_logprobs = std::move(stop_.token_logprobs);
   if (!detokenizer_) return;
   event.text = stop_strings_.push(detokenizer_->finish());
   event.text += stop_strings_.finish();
 }
 
+void ResultStream::publish() {
+  for (GenerationResult& event : events_) unread_bytes_ += rough_bytes(unread_.emplace_back(std::move(event)));
+  events_.clear();
+}
+
 std::optional<GenerationResult> ResultStream::pop() {
-  if (events_.empty()) return std::nullopt;
-  GenerationResult event = std::move(events_.front());
-  events_.pop_front();
+  if (unread_.empty()) return std::nullopt;
+  GenerationResult event = std::move(unread_.front());
+  unread_.pop_front();
+  unread_bytes_ -= rough_bytes(event);
   return event;
 }
 
@@ -102,6 +115,7 @@ GenerationResult& ResultStream::add_event() {
   const double seconds = clock_.seconds() - prompt_seconds_;
   GenerationResult& event = events_.emplace_back();
   if (reply_.size() > 0) event.token = reply_.tokens().back();
+  event.seed = order_->task.seed;
   event.prompt_tokens = order_->task.prompt_size();
   event.cached_tokens = cached_tokens_;
   event.generation_tokens = reply_.size();

@@ -18,6 +18,11 @@ class ResultStream : public ReplyListener {
   ResultStream(const LoadedModel& model, const Order& order);
 
   Reply& reply() { return reply_; }
+  const Reply& reply() const { return reply_; }
+  int cached_tokens() const { return cached_tokens_; }
+
+  /// Time in the queue is no part of the rates.
+  void start_clock() { clock_ = {}; }
 
   /// Each is called just before the decoder absorbs a step: the first for the prompt, the second for the rest.
   void end_prompt(int cached_tokens, bool took_a_pass);
@@ -25,9 +30,14 @@ class ResultStream : public ReplyListener {
   /// Adds the last event, once the reply has finished.
   void close();
 
+  /// Makes the events so far readable. It and the next three are under the engine's lock, so a reader can take events
+  /// while the decoder writes more. Their `logprobs` are still logits.
+  void publish();
+  bool has_unread() const { return !unread_.empty(); }
+  size_t unread_bytes() const { return unread_bytes_; }
   std::optional<GenerationResult> pop();
 
-  bool on_token(Token token, bool is_stop, std::span<const float> logits) override;
+  bool on_token(Token token, bool is_stop, const RowSummary& source, std::span<const float> logits) override;
   void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) override;
   void on_block_end() override;
 
@@ -41,9 +51,10 @@ class ResultStream : public ReplyListener {
   Reply reply_;
   std::optional<Detokenizer> detokenizer_;
   StopStrings stop_strings_;
-  std::deque<GenerationResult> events_;
-  std::optional<Token> unreported_stop_;
-  std::vector<float> stop_logprobs_;
+  std::vector<GenerationResult> events_;
+  std::deque<GenerationResult> unread_;
+  size_t unread_bytes_ = 0;
+  GenerationResult stop_;  // the stop token, which goes with the last event
 
   Stopwatch clock_;
   double prompt_seconds_ = 0;

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "impasto/types.hpp"
+#include "backend/sampling.hpp"
 
 namespace impasto {
 
@@ -34,6 +34,8 @@ struct Batch {
   std::vector<int> summary_rows;  ///< The rows that need logits, in the order of the draws.
   std::vector<Canvas> canvases;
   bool keep_logits = false;
+  int unconditional_rows = 0;  ///< The last summary rows, which have no draw but are the partners of others.
+  TokenRange head_rows;        ///< The tokens that need logits, as Backend::view_rows takes them.
 
   int rows() const { return static_cast<int>(tokens.size()); }
   int canvas_rows() const { return canvases.empty() ? 0 : canvases.back().first_row + canvases.back().rows; }

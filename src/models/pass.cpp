@@ -1,5 +1,7 @@
 #include "models/pass.hpp"
 
+#include <algorithm>
+
 namespace impasto {
 namespace {
 
@@ -13,7 +15,8 @@ Tensor take_tensor(Arena& arena, DType dtype, int rows, int cols) {
 }  // namespace
 
 Pass::Pass(Backend& backend)
-    : activation_dtype_(backend.activation_dtype()),
+    : backend_(&backend),
+      activation_dtype_(backend.activation_dtype()),
       scratch_(backend, kTensorAlignment),
       lasting_(backend, kTensorAlignment),
       inputs_(backend, kInputAlignment) {}
@@ -104,12 +107,28 @@ Tensor Pass::summary_rows(Tensor x) {
   return leading == count ? x.row_slice(0, count) : gather(x, summary_rows_);
 }
 
+Linear Pass::narrow(const Linear& head) {
+  const int first = batch_->head_rows.first;
+  const int count = std::min(batch_->head_rows.end, head.weight->rows()) - first;
+  if (count == head.weight->rows()) return head;
+  std::unique_ptr<Matrix>& view = views_[{head.weight, first, count}];
+  if (!view) view = backend_->view_rows(*head.weight, first, count);
+  return {view.get(), head.bias ? head.bias.col_slice(first, count) : Tensor{}};
+}
+
 void Pass::summarize(Tensor hidden, const Norm& norm, const Linear& head, float soft_cap, Tensor probabilities) {
   phase("head");
-  logits_ = linear(hidden, norm, head);
+  const Tensor logits = linear(hidden, norm, narrow(head));
+  const int partners = batch_->unconditional_rows;
+  const int draws = logits.rows - partners;
+  logits_ = logits.row_slice(0, draws);
   phase("vocabulary pass");
-  add(SummarizeOp{
-      .logits = logits_, .soft_cap = soft_cap, .keep_logits = batch_->keep_logits, .probabilities = probabilities});
+  add(SummarizeOp{.logits = logits_,
+                  .soft_cap = soft_cap,
+                  .keep_logits = batch_->keep_logits,
+                  .probabilities = probabilities ? probabilities.row_slice(0, draws) : Tensor{},
+                  .unconditional = partners > 0 ? logits.row_slice(draws, partners) : Tensor{},
+                  .noise_offset = batch_->head_rows.first});
 }
 
 }  // namespace impasto

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstring>
+#include <map>
+#include <memory>
 #include <span>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -41,7 +44,7 @@ class Pass {
   Program& program() { return program_; }
   const Program& program() const { return program_; }
   const std::vector<std::string_view>& phases() const { return phases_; }
-  /// Where the pass leaves the logits of the summary rows.
+  /// Where the pass leaves the logits of the batch's draws, for its head rows.
   Tensor logits() const { return logits_; }
 
   const Batch& batch() const { return *batch_; }
@@ -97,7 +100,10 @@ class Pass {
  private:
   Tensor scratch(DType dtype, int rows, int cols);
   Tensor add_input(DType dtype, int size);
+  /// The part of the head that the batch needs.
+  Linear narrow(const Linear& head);
 
+  Backend* backend_;
   DType activation_dtype_;
   Arena scratch_;
   Arena lasting_;
@@ -111,6 +117,8 @@ class Pass {
   Tensor positions_;
   Tensor summary_rows_;
   Tensor logits_;
+  /// Few, and kept, so that programs repeat.
+  std::map<std::tuple<const Matrix*, int, int>, std::unique_ptr<Matrix>> views_;
 };
 
 }  // namespace impasto

@@ -99,7 +99,8 @@ std::vector<SeenSpan> ScriptedModel::queried_spans() const {
   return spans;
 }
 
-bool ScriptedModel::on_token(Token token, bool /*is_stop*/, std::span<const float> /*logits*/) {
+bool ScriptedModel::on_token(Token token, bool /*is_stop*/, const RowSummary& /*source*/,
+                             std::span<const float> /*logits*/) {
   return token == stop_string_ends_at;
 }
 

@@ -54,7 +54,7 @@ class ScriptedModel : public ReplyListener, public Redrawer {
   /// The spans with queries, in order.
   std::vector<SeenSpan> queried_spans() const;
 
-  bool on_token(Token token, bool is_stop, std::span<const float> logits) override;
+  bool on_token(Token token, bool is_stop, const RowSummary& source, std::span<const float> logits) override;
   void on_draft(std::span<const DraftPosition> positions, int step, int total_steps) override;
   void on_block_end() override;
   RowSummary redraw(int query, std::span<const uint32_t> allowed) override;

@@ -1,10 +1,12 @@
 // Runs spans through a checkpoint, and prints their summaries and logits, for tests that hold a model to an oracle.
 // Each line of input is a run: {"model", "device", "dtype", "chunk_rows", "steps": [[span, ...], ...]}.
+// It may also have "quantize" and "quantize_activations".
 // A span is {"tokens", "start", "block_size", "block_origin", "keep", "rows", "temperature", "carry", "features"};
 // `rows` are those to summarize (all by default), and each of `carry` is [row, token].
 
 #include <deque>
 #include <iostream>
+#include <map>
 
 #include <nlohmann/json.hpp>
 
@@ -61,6 +63,11 @@ Json run(const Json& request) {
   LoadOptions options{.source = {request.at("model").get<std::string>()}};
   options.device = request.value("device", "cpu") == "cuda" ? Device::cuda : Device::cpu;
   options.dtype = request.value("dtype", "float32") == "float32" ? Precision::float32 : Precision::bfloat16;
+  const std::map<std::string, Quantization> settings = {
+      {"", Quantization::none}, {"fp8", Quantization::fp8}, {"8", Quantization::bits8}, {"4", Quantization::bits4}};
+  options.quantize = settings.at(request.value("quantize", ""));
+  if (request.contains("quantize_activations"))
+    options.quantize_activations = request.at("quantize_activations").get<bool>();
   const auto model = load_model(options);
   Scheduler scheduler(*model->backend, *model->network);
   Lane lane{.cache = scheduler.make_cache(), .chunk_rows = request.value("chunk_rows", 2048)};

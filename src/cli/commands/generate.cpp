@@ -1,5 +1,6 @@
 #include <iostream>
 #include <iterator>
+#include <utility>
 
 #include <unistd.h>
 
@@ -126,7 +127,7 @@ class Session {
       print_aside("This model has no chat template, so it continues the prompt as with --raw\n");
       command_.raw = true;
     }
-    const std::string prompt = render_prompt();
+    const std::string prompt = render(messages_);
     Generation generation = start(prompt, {});
     if (command_.verbose) print_aside(fmt::format("{}Prompt: {}\n", kRule, prompt));
     const GenerationResult result = print_reply(generation);
@@ -138,7 +139,7 @@ class Session {
     const Conversation conversation;
     while ((!messages_.empty() && messages_.back().role == "user") || read_turn()) {
       try {
-        Generation generation = start(render_prompt(), conversation);
+        Generation generation = start(render(messages_), conversation);
         messages_.push_back({"assistant", print_reply(generation, "Assistant: ").text});
       } catch (const Error& error) {
         // Someone at the keyboard can say it another way; a script must learn that a turn was lost.
@@ -160,17 +161,29 @@ class Session {
     return !messages_.back().content.empty();
   }
 
-  std::string render_prompt() const {
-    if (command_.raw) return messages_.front().content;
-    return model_.processor().apply_chat_template(messages_, {.enable_thinking = command_.options.enable_thinking});
+  std::string render(std::span<const Message> messages) const {
+    if (command_.raw) return messages.front().content;
+    return model_.processor().apply_chat_template(messages, {.enable_thinking = command_.options.enable_thinking});
+  }
+
+  /// The negative prompt takes the place of the last message, in the same frame.
+  std::vector<Token> encode_negative_prompt(const std::string& text) const {
+    std::vector<Message> messages = messages_;
+    messages.back().content = text;
+    return model_.processor().encode(render(messages), command_.raw);
   }
 
   Generation start(const std::string& prompt, std::optional<Conversation> conversation) const {
-    return model_.stream({.prompt = model_.processor().encode(prompt, command_.raw),
-                          .options = command_.options,
-                          .conversation = std::move(conversation),
-                          .progress = command_.load.source.progress,
-                          .notice = command_.load.source.notice});
+    Request request{.prompt = model_.processor().encode(prompt, command_.raw),
+                    .options = command_.options,
+                    .conversation = std::move(conversation),
+                    .progress = command_.load.source.progress,
+                    .notice = command_.load.source.notice};
+    if (const auto text = std::exchange(request.options.negative_prompt, {})) {
+      require_utf8(*text, "--negative-prompt");
+      request.negative_prompt = encode_negative_prompt(*text);
+    }
+    return model_.stream(std::move(request));
   }
 
   GenerationResult print_reply(Generation& generation, const std::string& label = {}) const {
@@ -204,7 +217,7 @@ class Session {
 int run(GenerateCommand command) {
   attach_console(command.load.source, command.verbose);
   check_option_values(command.options);  // before a download, not after it
-  if (command.options.logprobs && !command.json) {
+  if ((command.options.logprobs || command.options.top_logprobs) && !command.json) {
     fail(ErrorKind::invalid_argument, "logprobs are printed only with --json; add it");
   }
   const bool is_chat = command.chat;

@@ -50,6 +50,7 @@ struct Form {
   bool outputs = false;  ///< Probabilities and kept logits.
   Placement placement = Placement::dense;
   bool masked = false;
+  bool guided = false;  ///< A part of the vocabulary, in which some rows have a partner and some a drawable range.
 };
 
 constexpr Form kPeaked{"peaked", Logits::peaked};
@@ -60,7 +61,12 @@ constexpr Form kBroken{"broken", Logits::broken};
 
 constexpr Form kMasked{.name = "masked", .logits = Logits::peaked, .masked = true};
 
-constexpr std::array<Form, 11> kForms{{
+constexpr Form kGuided{.name = "guided", .logits = Logits::peaked, .guided = true};
+
+constexpr std::array<Form, 14> kForms{{
+    kGuided,
+    {"guided_capped_adjusted_outputs", Logits::peaked, Adjusted::few, 30, true, Placement::sliced, true, true},
+    {"guided_tight_cap", Logits::spread, Adjusted::none, 4, false, Placement::unaligned, false, true},
     kMasked,
     {"masked_capped_adjusted_outputs", Logits::peaked, Adjusted::few, 30, true, Placement::sliced, true},
     {"spread"},
@@ -117,9 +123,21 @@ Tensor make_masks(Rig& rig, int rows, int vocabulary) {
   return rig.indices("allowed", words, rows);
 }
 
+void guide(RandomStream& random, int turn, int partners, int vocabulary, Draw& draw) {
+  if (turn % 4 != 3) {
+    draw.partner = random.below(partners);
+    draw.guidance = std::array{2.0F, 0.5F, 4.5F}[turn % 3];
+  }
+  if (turn % 2 == 1) {
+    const Token first = random.below(vocabulary);
+    draw.drawable = {first, first + 1 + random.below(vocabulary)};
+  }
+}
+
 void add_summaries(Rig& rig, const Form& form, int rows, int vocabulary, Program& program) {
   RandomStream& random = rig.random();
   const auto first_draw = static_cast<int>(program.draws.size());
+  const int partners = rows / 2 + 1;
   std::vector<float> logits;
   for (int r = 0; r < rows; ++r) {
     const int turn = r + rows * rig.round();
@@ -132,6 +150,7 @@ void add_summaries(Rig& rig, const Form& form, int rows, int vocabulary, Program
     draw.first_adjustment = static_cast<int>(program.adjustments.size());
     adjust(random, form.adjusted, row, program.adjustments);
     draw.adjustment_count = static_cast<int>(program.adjustments.size()) - draw.first_adjustment;
+    if (form.guided) guide(random, turn, partners, vocabulary, draw);
     program.draws.push_back(draw);
   }
   rig.place(form.placement);
@@ -139,6 +158,10 @@ void add_summaries(Rig& rig, const Form& form, int rows, int vocabulary, Program
       SummarizeOp{rig.updated("logits", DType::f32, rows, logits), form.soft_cap, first_draw, form.outputs,
                   form.outputs ? rig.output("probabilities", rig.activation(), rows, vocabulary) : Tensor{},
                   form.masked ? make_masks(rig, rows, vocabulary) : Tensor{}});
+  if (!form.guided) return;
+  auto& op = std::get<SummarizeOp>(program.ops.back());
+  op.unconditional = rig.input("unconditional", DType::f32, partners, vocabulary, 2.5F, -1);
+  op.noise_offset = 151552;
 }
 
 void add(std::vector<Case>& table, const Form& form, int rows, int vocabulary, Use use) {
@@ -161,7 +184,8 @@ void add_sampling_cases(std::vector<Case>& table) {
   add(table, kPeaked, 6, 1, Use::check);
   add(table, kEverything, 256, 2048, Use::check_once);
   add(table, kPeaked, 6, 50257, Use::check_once);
-  for (const Form& form : {kTied, kEverything, kBanned, kBroken, kMasked}) add(table, form, 2, 50257, Use::check_once);
+  for (const Form& form : {kTied, kEverything, kBanned, kBroken, kMasked, kGuided})
+    add(table, form, 2, 50257, Use::check_once);
   add(table, kPeaked, 1, 262144, Use::check_once);
   add(table, kEverything, 2, 262144, Use::check_once);
   table.push_back({"summarize/two_operations", [](Rig& rig) {

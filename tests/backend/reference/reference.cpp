@@ -49,7 +49,9 @@ void Reference::apply(const SummarizeOp& op) {
     const Draw& draw = program_->draws[index];
     const auto adjustments = std::span(program_->adjustments).subspan(draw.first_adjustment, draw.adjustment_count);
     const std::span<const Approx> allowed = op.allowed ? memory_.row(op.allowed, r) : std::span<Approx>{};
-    const Sampler sampler(memory_.row(op.logits, r), op.soft_cap, adjustments, allowed, draw);
+    const std::span<const Approx> partner =
+        draw.partner >= 0 ? memory_.row(op.unconditional, draw.partner) : std::span<Approx>{};
+    const Sampler sampler(op, memory_.row(op.logits, r), partner, adjustments, allowed, draw);
     if (const std::string faults = sampler.faults(summaries_[index]); !faults.empty()) {
       summary_faults_.push_back(fmt::format("  summary {} ({}):\n{}", index, describe(draw), faults));
     }

@@ -17,13 +17,23 @@ std::string outside(const std::string& what, double actual, double least, double
 
 }  // namespace
 
-Sampler::Sampler(std::span<const Approx> logits, float soft_cap, std::span<const Adjustment> adjustments,
-                 std::span<const Approx> allowed, const Draw& draw)
-    : draw_(draw) {
+Sampler::Sampler(const SummarizeOp& op, std::span<const Approx> logits, std::span<const Approx> partner,
+                 std::span<const Adjustment> adjustments, std::span<const Approx> allowed, const Draw& draw)
+    : draw_(draw), noise_offset_(op.noise_offset) {
+  const double soft_cap = op.soft_cap;
+  const auto capped = [&](double x) { return soft_cap > 0 ? soft_cap * std::tanh(x / soft_cap) : x; };
   double inherited = 0;
   for (const Approx& x : logits) {
-    z_.push_back(soft_cap > 0 ? soft_cap * std::tanh(x.value / soft_cap) : x.value);
+    z_.push_back(capped(x.value));
     inherited = std::max(inherited, x.error);
+  }
+  for (size_t token = 0; token < partner.size(); ++token) {
+    const double u = capped(partner[token].value);
+    // Guidance magnifies the error of both rows, however small the result.
+    const double error =
+        logits[token].error + partner[token].error + 4 * kFloatRoundoff * (std::abs(u) + std::abs(z_[token]));
+    inherited = std::max(inherited, (1 + draw.guidance) * error);
+    z_[token] = u + draw.guidance * (z_[token] - u);
   }
   for (const Adjustment& adjustment : adjustments) {
     const double x = z_[adjustment.token] + adjustment.bias;
@@ -31,6 +41,9 @@ Sampler::Sampler(std::span<const Approx> logits, float soft_cap, std::span<const
   }
   for (size_t token = 0; token < z_.size() && !allowed.empty(); ++token) {
     if ((static_cast<int64_t>(allowed[token / 32].value) >> (token % 32) & 1) == 0) z_[token] = -HUGE_VAL;
+  }
+  for (Token token = 0; token < std::ssize(z_); ++token) {
+    if (!draw.drawable.contains(token)) z_[token] = -HUGE_VAL;
   }
   double largest = 0;
   for (double& z : z_) {
@@ -70,7 +83,7 @@ std::vector<Approx> Sampler::probabilities() const {
 }
 
 double Sampler::score(Token token) const {
-  const double u = to_unit(random_word(draw_.key, token));
+  const double u = to_unit(random_word(draw_.key, noise_offset_ + token));
   return z_[token] / draw_.draw_temperature - std::log(-std::log(u));
 }
 

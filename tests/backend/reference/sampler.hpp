@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/ops.hpp"
 #include "backend/reference/shadow.hpp"
 #include "backend/sampling.hpp"
 
@@ -12,8 +13,9 @@ namespace impasto::test {
 /// The sampler of sampling.hpp for one row, in double precision.
 class Sampler {
  public:
-  Sampler(std::span<const Approx> logits, float soft_cap, std::span<const Adjustment> adjustments,
-          std::span<const Approx> allowed, const Draw& draw);
+  /// `partner` and `allowed` may be empty.
+  Sampler(const SummarizeOp& op, std::span<const Approx> logits, std::span<const Approx> partner,
+          std::span<const Adjustment> adjustments, std::span<const Approx> allowed, const Draw& draw);
 
   std::vector<Approx> logits() const;
   std::vector<Approx> probabilities() const;
@@ -31,6 +33,7 @@ class Sampler {
   std::string draw_faults(const RowSummary& summary) const;
 
   Draw draw_;
+  int noise_offset_;
   std::vector<double> z_;
   std::vector<double> p_;     ///< Empty for a row with a NaN or nothing finite.
   std::vector<Token> order_;  ///< Likeliest first, as far as the summary and the filters need.

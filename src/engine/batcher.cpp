@@ -1,0 +1,196 @@
+#include "engine/batcher.hpp"
+
+#include <algorithm>
+
+namespace impasto {
+
+Batcher::Batcher(LoadedModel& model)
+    : model_(&model),
+      scheduler_(std::make_unique<Scheduler>(*model.backend, *model.network)),
+      budget_(scheduler_->pools()) {
+  measure_memory();
+}
+
+void Batcher::measure_memory() {
+  if (!scheduler_) return;
+  size_t limit = model_->backend->memory().available / 5 * 4;  // the rest is for the scratch of a pass
+  for (const PagePool& pool : scheduler_->pools()) limit += pool.pages() * pool.page_bytes();
+  if (const uint64_t budget = model_->placement.memory_budget; budget > 0) {
+    limit = std::min<uint64_t>(limit, budget - std::min<uint64_t>(budget, model_->weights->bytes()));
+  }
+  budget_.set_limit(limit);
+}
+
+ModelMetrics Batcher::metrics() const {
+  ModelMetrics metrics = totals_;
+  metrics.running = static_cast<int>(running_.size());
+  metrics.waiting = static_cast<int>(waiting_.size());
+  metrics.reserved_cache_bytes = budget_.promised_bytes();
+  if (!scheduler_) return metrics;
+  metrics.cache_bytes = scheduler_->cache_bytes_in_use();
+  for (const PagePool& pool : scheduler_->pools()) metrics.cache_pages += pool.pages_in_use();
+  return metrics;
+}
+
+void Batcher::advance(std::vector<double>* op_seconds) {
+  tidy();
+  admit_waiting();
+  share_prompts();
+  choose_jobs();
+  if (chosen_.empty()) return;
+
+  lanes_.clear();
+  for (Job* job : chosen_) lanes_.push_back(&job->lane);
+  if (const int rows = scheduler_->run_pass(lanes_, op_seconds); rows > 0) {
+    ++totals_.passes;
+    totals_.rows += rows;
+  }
+  for (Job* job : chosen_) absorb(*job);
+  share_prompts();  // before a sibling that is over gives up its cache
+  tidy();
+}
+
+void Batcher::tidy() {
+  for (Job* job : waiting_) {
+    job->heed_cancellation();
+    job->has_ended = job->is_over();
+  }
+  for (Job* job : running_) {
+    job->heed_cancellation();
+    if (job->is_over()) stop(*job);
+  }
+  const auto has_ended = [](const Job* job) { return job->has_ended; };
+  std::erase_if(waiting_, has_ended);
+  std::erase_if(running_, has_ended);
+}
+
+void Batcher::admit_waiting() {
+  while (!waiting_.empty() && (most_running_ == 0 || std::ssize(running_) < most_running_)) {
+    Job& job = *waiting_.front();
+    try {
+      if (!scheduler_) restore();
+      if (!make_room(job)) return;
+      admit(job);
+    } catch (const std::exception&) {
+      job.lane.failure = std::current_exception();
+      job.has_ended = true;
+    }
+    waiting_.pop_front();
+  }
+}
+
+/// An idle conversation's cache only saves time, so it goes first. The job's own is a part of what the job needs.
+bool Batcher::make_room(const Job& job) {
+  const auto own = std::ranges::find(idle_, job.conversation.get(), &IdleCache::conversation);
+  PageCounts more = job.pages;
+  if (own != idle_.end()) {
+    for (size_t group = 0; group < more.size(); ++group) more[group] -= std::min(more[group], own->pages[group]);
+    idle_.splice(idle_.end(), idle_, own);
+  }
+  std::deque<PagePool>& pools = scheduler_->pools();
+  while (!budget_.has_room(more, pools)) {
+    if (idle_.empty() || idle_.front().conversation == job.conversation.get()) break;
+    forget(idle_.front().conversation);
+  }
+  if (budget_.has_room(more, pools)) return true;
+  if (!running_.empty()) return false;
+  // One pool holds free pages where another needs the memory.
+  forget(job.conversation.get());
+  for (PagePool& pool : pools) pool.free_slabs();
+  return true;
+}
+
+void Batcher::admit(Job& job) {
+  Lane& lane = job.lane;
+  running_.reserve(running_.size() + 1);
+  std::unique_ptr<SequenceCache> twin_cache = lane.guidance ? scheduler_->make_cache() : nullptr;
+  lane.cache = take_idle(job.conversation.get());
+  if (!lane.cache) lane.cache = scheduler_->make_cache();
+  lane.twin_cache = std::move(twin_cache);
+  // Templates drop the reasoning from earlier replies.
+  if (job.conversation) lane.cache->bookmark(job.order.task.prompt_size());
+  budget_.promise(job.pages, scheduler_->pools());
+  job.results.start_clock();
+  running_.push_back(&job);
+}
+
+std::unique_ptr<SequenceCache> Batcher::take_idle(const KeptCache* conversation) {
+  const auto idle = std::ranges::find(idle_, conversation, &IdleCache::conversation);
+  if (idle == idle_.end()) return nullptr;
+  std::unique_ptr<SequenceCache> cache = std::move(idle->cache);
+  budget_.release(idle->pages);
+  idle_.erase(idle);
+  return cache;
+}
+
+void Batcher::forget(const KeptCache* conversation) { take_idle(conversation); }
+
+/// A fork takes over the pages of a sibling that has read the prompt, and then skips them as a conversation does.
+void Batcher::share_prompts() {
+  for (Job* job : running_) {
+    if (!job->awaits_prompt) continue;
+    const auto sibling = std::ranges::find_if(
+        running_, [&](const Job* other) { return other->family == job->family && !other->awaits_prompt; });
+    if (sibling != running_.end()) {
+      if (!(*sibling)->has_read_prompt) continue;
+      job->lane.cache->share(*(*sibling)->lane.cache);
+      if (job->lane.twin_cache) job->lane.twin_cache->share(*(*sibling)->lane.twin_cache);
+    }
+    job->awaits_prompt = false;
+  }
+}
+
+/// Replies in progress go before prompts. One whose reader is behind pauses, unless the queue waits for it alone.
+void Batcher::choose_jobs() {
+  chosen_.clear();
+  const auto choose = [&](bool has_read_prompt, bool is_behind) {
+    for (Job* job : running_) {
+      if (!job->awaits_prompt && job->has_read_prompt == has_read_prompt && job->is_behind == is_behind)
+        chosen_.push_back(job);
+    }
+  };
+  choose(true, false);
+  choose(false, false);
+  if (chosen_.empty() && !waiting_.empty()) choose(true, true);
+}
+
+void Batcher::absorb(Job& job) {
+  const bool had_read_prompt = job.has_read_prompt;
+  const int tokens_before = job.results.reply().size();
+  job.absorb(*scheduler_);
+  totals_.generated_tokens += job.results.reply().size() - tokens_before;
+  if (job.has_read_prompt == had_read_prompt) return;
+  totals_.prompt_tokens += job.order.task.prompt_size();
+  totals_.cached_tokens += job.results.cached_tokens();
+}
+
+void Batcher::stop(Job& job) {
+  Lane& lane = job.lane;
+  scheduler_->retire(lane);
+  budget_.release(job.pages);
+  if (job.conversation) {
+    PageCounts pages = lane.cache->pages_held();
+    idle_.push_back({job.conversation.get(), std::move(lane.cache), std::move(pages)});
+    budget_.promise(idle_.back().pages, scheduler_->pools());
+  }
+  lane.cache.reset();
+  lane.twin_cache.reset();
+  job.has_ended = true;
+}
+
+void Batcher::offload() {
+  if (!scheduler_) return;
+  while (!idle_.empty()) forget(idle_.front().conversation);
+  scheduler_.reset();
+  leave_device(*model_);
+  ++totals_.offloads;
+}
+
+void Batcher::restore() {
+  return_to_device(*model_);
+  scheduler_ = std::make_unique<Scheduler>(*model_->backend, *model_->network);
+  ++totals_.restores;
+  measure_memory();
+}
+
+}  // namespace impasto
