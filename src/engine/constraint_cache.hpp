@@ -12,8 +12,10 @@
 namespace impasto {
 
 /// What each token spells for a constraint. Special and stop tokens, and ids past the tokenizer, spell nothing.
+/// Special tokens that are among `markers` keep their spelling.
 std::shared_ptr<const grammar::Vocabulary> make_vocabulary(const Tokenizer& tokenizer, int size,
-                                                           std::span<const Token> unspelled);
+                                                           std::span<const Token> unspelled,
+                                                           std::span<const std::string_view> markers = {});
 
 bool has_constraint(const GenerationOptions& options);
 /// Compiles the one constraint that the options must have.
@@ -39,12 +41,18 @@ class ConstraintCache {
   Lease lease(const GenerationOptions& options);
 
  private:
+  struct LazyVocabulary {
+    std::once_flag built;
+    std::shared_ptr<const grammar::Vocabulary> vocabulary;
+  };
+
+  std::shared_ptr<const grammar::Vocabulary> vocabulary_for(const GenerationOptions& options);
   std::unique_ptr<Entry> take(const std::string& key);
   void put_back(std::unique_ptr<Entry> entry);
 
   const LoadedModel* model_;
-  std::once_flag vocabulary_built_;
-  std::shared_ptr<const grammar::Vocabulary> vocabulary_;
+  LazyVocabulary for_documents_;
+  LazyVocabulary for_tools_;
   std::mutex mutex_;
   std::list<std::unique_ptr<Entry>> idle_;  // the latest first
 };

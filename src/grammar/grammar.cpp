@@ -9,6 +9,7 @@
 #include "grammar/gbnf/rule_syntax.hpp"
 #include "grammar/regex/regex.hpp"
 #include "grammar/schema/json_syntax.hpp"
+#include "grammar/schema/tool_syntax.hpp"
 
 namespace impasto::grammar {
 namespace {
@@ -71,6 +72,16 @@ Grammar Grammar::choice(std::span<const std::string> options) {
 Grammar Grammar::gbnf(std::string_view text) {
   constexpr std::string_view kWhat = "the grammar";
   return Grammar(satisfiable(rule_syntax(parse_gbnf(checked(text, kWhat))), kWhat));
+}
+
+Grammar Grammar::tool_calls(const ToolCalling& calling, const std::optional<std::string>& answer, bool any_key_order) {
+  constexpr std::string_view kWhat = "the list of tools";
+  if (calling.tools.empty()) fail(ErrorKind::invalid_argument, "{} is empty; give at least one", kWhat);
+  size_t bytes = 0;
+  for (const Tool& tool : calling.tools) bytes += tool.name.size() + checked(tool.parameters, kWhat).size();
+  require_size(bytes, kWhat);
+  const auto schema = answer ? std::optional(checked(*answer, "the JSON schema")) : std::nullopt;
+  return Grammar(satisfiable(compile_tool_calls(calling, schema, any_key_order), kWhat));
 }
 
 const std::vector<std::string>& Grammar::warnings() const { return syntax_->warnings; }

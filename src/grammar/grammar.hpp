@@ -1,10 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "impasto/tools.hpp"
 
 namespace impasto::grammar {
 
@@ -25,6 +28,10 @@ class Grammar {
 
   /// In llama.cpp's notation, starting at the rule `root`.
   static Grammar gbnf(std::string_view text);
+
+  /// Text and then calls or, given the schema of an `answer`, either that document or calls.
+  static Grammar tool_calls(const ToolCalling& calling, const std::optional<std::string>& answer = {},
+                            bool any_key_order = false);
 
   /// One line for each part of the constraint that may not do what its author expects, such as an unknown `format`.
   const std::vector<std::string>& warnings() const;

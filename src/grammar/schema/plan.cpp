@@ -58,10 +58,15 @@ std::vector<std::string> list_matches(Terms& terms, Term term, size_t most, cons
 
 class Planner {
  public:
-  Planner(Schemas& schemas, Terms& text, bool any_key_order)
-      : schemas_(schemas), text_(text), strings_(schemas.strings()), any_key_order_(any_key_order) {}
+  Planner(Plan& plan, Schemas& schemas, Terms& text, bool any_key_order)
+      : schemas_(schemas),
+        text_(text),
+        strings_(schemas.strings()),
+        any_key_order_(any_key_order),
+        sources_(plan.values.size()),
+        plan_(plan) {}
 
-  Plan plan(Schema root) && {
+  void add(Schema root) && {
     value_of(root);
     while (plan_.values.size() < sources_.size()) {
       const Schema schema = sources_[plan_.values.size()];
@@ -69,7 +74,6 @@ class Planner {
       plan_.values.push_back(value(schemas_.form(schema)));
       plan_.origins.push_back(&schemas_.place());
     }
-    return std::move(plan_);
   }
 
  private:
@@ -242,13 +246,13 @@ class Planner {
   bool any_key_order_;
   std::vector<Schema> sources_;
   std::unordered_map<Schema, int32_t> values_;
-  Plan plan_;
+  Plan& plan_;
 };
 
 }  // namespace
 
-Plan make_plan(Schemas& schemas, Terms& text, Schema root, bool any_key_order) {
-  return Planner(schemas, text, any_key_order).plan(root);
+void extend_plan(Plan& plan, Schemas& schemas, Terms& text, Schema root, bool any_key_order) {
+  Planner(plan, schemas, text, any_key_order).add(root);
 }
 
 }  // namespace impasto::grammar

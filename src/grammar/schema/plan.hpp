@@ -33,7 +33,7 @@ struct Slot {
   Cost key_cost = 0;
   bool required = false;
   bool repeats = false;
-  bool is_bare = false;  ///< A set's item that is no string, so `keys` is a term of plain text and takes no quotes.
+  bool is_bare = false;  ///< `keys` is a term of plain text and takes no quotes, as for a set's item that is no string.
   int32_t list = 0;      ///< Slots of the same list, unless it is 0, are adjacent and must be written in their order.
   std::vector<Choice> choices;
 };
@@ -54,12 +54,13 @@ struct ValuePlan {
 };
 
 struct Plan {
-  std::vector<ValuePlan> values;  ///< The root comes first.
+  std::vector<ValuePlan> values;
   std::vector<ArrayPlan> arrays;
   std::vector<ObjectPlan> objects;
   std::vector<const Node*> origins;  ///< Of each value, for messages while the document lives.
 };
 
-Plan make_plan(Schemas& schemas, Terms& text, Schema root, bool any_key_order);
+/// Appends the values that `root` can reach, its own first.
+void extend_plan(Plan& plan, Schemas& schemas, Terms& text, Schema root, bool any_key_order);
 
 }  // namespace impasto::grammar

@@ -15,7 +15,8 @@ constexpr int kMostProbeDepth = 8;
 
 }  // namespace
 
-Schemas::Schemas(Syntax& syntax, const Node& root) : syntax_(syntax), numerals_(syntax.lexicon.text), place_(&root) {
+Schemas::Schemas(Syntax& syntax, Terms& strings, const Node& root)
+    : syntax_(syntax), strings_(strings), numerals_(syntax.lexicon.text), place_(&root) {
   atom({});
   atom(Form::everything());
 }

@@ -14,7 +14,8 @@ namespace impasto::grammar {
 /// The algebra of schemas: Boolean expressions over normal forms, each reduced to a normal form on demand.
 class Schemas {
  public:
-  Schemas(Syntax& syntax, const Node& root);
+  /// `strings` is the part of the syntax's lexicon that takes the terms of strings and keys.
+  Schemas(Syntax& syntax, Terms& strings, const Node& root);
 
   Schema atom(Form form);
   Schema all_of(std::vector<Schema> conditions);
@@ -40,7 +41,7 @@ class Schemas {
   Schema schema_for(const std::vector<KeyRule>& rules, const std::string& name);
   Term declared_keys(const ObjectShape& shape);
 
-  Terms& strings() { return syntax_.lexicon.strings; }
+  Terms& strings() { return strings_; }
   Numerals& numerals() { return numerals_; }
   Budget& budget() { return syntax_.budget; }
   void warn(const Node& keyword, std::string_view problem);
@@ -88,6 +89,7 @@ class Schemas {
   bool is_out_of_reach(const ObjectShape& shape, const KeyRule& need);
 
   Syntax& syntax_;
+  Terms& strings_;
   Numerals numerals_;
   Interner keys_;
   std::deque<Entry> entries_;
