@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "impasto/model.hpp"
+
+namespace impasto {
+
+/// docs/server.md describes each field.
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8080;                       ///< 0 takes a free one.
+  std::vector<std::string> model_names;  ///< What clients may call the model. Without one, its type.
+  GenerationOptions defaults;            ///< For what a request leaves out.
+  bool music = false;                    ///< Serves the planner's modes too.
+
+  std::string api_key;
+  std::vector<std::string> allowed_hosts;
+  std::vector<std::string> allowed_origins;
+
+  int max_running = 64;
+  int max_queued = 256;
+  int max_request_tokens = 0;  ///< Of a prompt and its reply. 0 is the model's context.
+  uint64_t max_body_bytes = 4'000'000;
+  double client_timeout = 60;  ///< In seconds.
+  int cached_conversations = 8;
+
+  NoticeCallback log;  ///< Takes a line for each request, on any thread.
+};
+
+/// A model behind OpenAI's HTTP API.
+class Server {
+ public:
+  /// Takes the port, so that one in use is known before a model is loaded. Clients wait until start().
+  explicit Server(ServerOptions options);
+  Server(Server&&) noexcept;
+  Server& operator=(Server&&) noexcept;
+  /// Cancels the requests in progress.
+  ~Server();
+
+  std::string url() const;
+  bool is_loopback() const;
+
+  /// Begins to answer, on threads of its own. It may be called once.
+  void start(const Model& model);
+
+  /// Refuses new requests, lets those in progress finish, and closes. Any that outlast `patience` get an error.
+  void drain(std::chrono::milliseconds patience);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace impasto

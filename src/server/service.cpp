@@ -1,0 +1,167 @@
+#include "server/service.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <ctime>
+
+#include <fmt/format.h>
+
+#include "core/error.hpp"
+#include "core/stopwatch.hpp"
+#include "server/guard.hpp"
+#include "server/page.hpp"
+
+namespace impasto::server {
+namespace {
+
+constexpr int kClientLeft = 499;  // as nginx logs it
+
+std::string percent_decoded(std::string_view text) {
+  std::string plain;
+  while (!text.empty()) {
+    uint8_t byte = 0;
+    const bool is_escape = text.size() >= 3 && text.front() == '%' &&
+                           std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
+    plain += is_escape ? static_cast<char>(byte) : text.front();
+    text.remove_prefix(is_escape ? 3 : 1);
+  }
+  return plain;
+}
+
+void answer_preflight(Exchange& exchange) {
+  exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
+  exchange.add_header("Access-Control-Allow-Headers", "Authorization, *");
+  exchange.respond(200, "text/plain", "");
+}
+
+}  // namespace
+
+Service::Service(const Model& model, ServerOptions options)
+    : model_(model),
+      options_(std::move(options)),
+      started_(std::time(nullptr)),
+      admission_(options_.max_running + options_.max_queued),
+      completions_(model, options_, metrics_) {
+  if (options_.model_names.empty()) options_.model_names = {model.info().model_type};
+}
+
+const Service::Route* Service::find_route(std::string_view path) {
+  static constexpr auto kRoutes = std::to_array<Route>({
+      {"GET", "/", &Service::page, false},
+      {"GET", "/health", &Service::health, false},
+      {"GET", "/version", &Service::version},
+      {"GET", "/metrics", &Service::metrics},
+      {"GET", "/v1/models", &Service::list_models},
+      {"GET", "/v1/models/*", &Service::show_model},
+      {"POST", "/v1/chat/completions", &Service::chat},
+      {"POST", "/v1/completions", &Service::complete},
+  });
+  for (const Route& route : kRoutes) {
+    const std::string_view stem = route.path.substr(0, route.path.find('*'));
+    if (stem == route.path ? path == stem : path.starts_with(stem)) return &route;
+  }
+  return nullptr;
+}
+
+void Service::handle(Exchange& exchange) {
+  const Stopwatch clock;
+  Call call{exchange};
+  std::optional<ApiError> failure;
+  int status = 200;
+  try {
+    dispatch(call);
+  } catch (const ClientLeft&) {
+    status = kClientLeft;
+  } catch (const std::exception& error) {
+    failure = ApiError::from(error);
+    status = failure->status();
+  }
+  metrics_.count_request(call.route, status);
+  if (options_.log && (call.ticket || failure)) {
+    const std::string cause = status == 500 ? " " + quote(failure->what()) : "";
+    options_.log(fmt::format("{} {} {:.3f} s{}", call.route, status, clock.seconds(), cause));
+  }
+  if (failure) refuse(exchange, *failure);
+}
+
+void Service::dispatch(Call& call) {
+  const HttpHead head = call.exchange.read_head();
+  const Route* route = find_route(head.path);
+  if (route != nullptr) call.route = route->path;
+  check_host(head, options_);
+  if (std::string origin = check_origin(head, options_); !origin.empty()) {
+    call.exchange.add_header("Access-Control-Allow-Origin", std::move(origin));
+  }
+  if (route == nullptr) {
+    throw ApiError(404, fmt::format("there is nothing at {}; a client's base URL ends with /v1", quote(head.path)));
+  }
+  if (head.method == "OPTIONS") {
+    answer_preflight(call.exchange);
+    return;
+  }
+  if (route->needs_key) check_key(head, options_);
+  if ((head.method == "HEAD" ? "GET" : head.method) != route->method) {
+    call.exchange.add_header("Allow", std::string(route->method));
+    throw ApiError(405, fmt::format("{} takes {}, not {}", route->path, route->method, quote(head.method)));
+  }
+  if (route->path.ends_with('*')) call.rest = percent_decoded(head.path.substr(route->path.size() - 1));
+  (this->*route->answer)(call);
+}
+
+void Service::refuse(Exchange& exchange, const ApiError& error) {
+  if (exchange.is_streaming()) {
+    exchange.send_events(to_event(error.to_json()), true);
+    return;
+  }
+  if (error.may_pass()) exchange.add_header("Retry-After", "1");
+  if (error.status() == 401) exchange.add_header("WWW-Authenticate", "Bearer");
+  exchange.respond(error.status(), kJsonType, error.to_json());
+}
+
+// The body comes first, so that a slow client holds no place in the queue.
+Field Service::admit(Call& call) {
+  const std::string body = call.exchange.read_body();
+  call.ticket.emplace(admission_);
+  return Field::parse(body);
+}
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static,readability-make-member-function-const): routes are alike
+void Service::page(Call& call) { send_page(call.exchange); }
+
+void Service::health(Call& call) {
+  admission_.check_open();
+  call.exchange.respond(200, kJsonType, R"({"status":"ok"})");
+}
+
+void Service::version(Call& call) { call.exchange.respond(200, kJsonType, R"({"version":")" IMPASTO_VERSION R"("})"); }
+// NOLINTEND(readability-convert-member-functions-to-static,readability-make-member-function-const)
+
+void Service::metrics(Call& call) {
+  call.exchange.respond(200, "text/plain; version=0.0.4; charset=utf-8", metrics_.to_text(model_.metrics()));
+}
+
+void Service::list_models(Call& call) {
+  std::vector<std::string> models;
+  models.reserve(options_.model_names.size());
+  for (const std::string& name : options_.model_names) {
+    models.push_back(model_json(name, model_.info(), completions_.context(), started_));
+  }
+  call.exchange.respond(200, kJsonType, fmt::format(R"({{"object":"list","data":[{}]}})", fmt::join(models, ",")));
+}
+
+void Service::show_model(Call& call) {
+  const std::string& name = served_name(call.rest, options_);
+  call.exchange.respond(200, kJsonType, model_json(name, model_.info(), completions_.context(), started_));
+}
+
+void Service::chat(Call& call) { answer(call, read_chat_request(admit(call), model_, options_)); }
+
+void Service::complete(Call& call) { answer(call, read_text_request(admit(call), model_, options_)); }
+
+void Service::answer(Call& call, const CompletionRequest& request) {
+  call.ticket->grow_to(request.replies());
+  completions_.answer(request, call.exchange, *call.ticket);
+}
+
+}  // namespace impasto::server

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "impasto/server.hpp"
+#include "server/admission.hpp"
+#include "server/api_error.hpp"
+#include "server/completions.hpp"
+#include "server/http.hpp"
+#include "server/metrics.hpp"
+
+namespace impasto::server {
+
+/// The endpoints, and all that every request goes through on its way to one.
+class Service final : public HttpHandler {
+ public:
+  Service(const Model& model, ServerOptions options);
+
+  void handle(Exchange& exchange) override;
+  Admission& admission() { return admission_; }
+
+ private:
+  struct Call {
+    Exchange& exchange;
+    std::string rest;                         // of the path, after a route that ends with *
+    std::string_view route = "other";         // for logs and metrics, in place of the client's own text
+    std::optional<Admission::Ticket> ticket;  // held until the response is sent, even an error
+  };
+
+  struct Route {
+    std::string_view method;
+    std::string_view path;
+    void (Service::*answer)(Call&);
+    bool needs_key = true;
+  };
+
+  static const Route* find_route(std::string_view path);
+  void dispatch(Call& call);
+  static void refuse(Exchange& exchange, const ApiError& error);
+  Field admit(Call& call);
+
+  void page(Call& call);
+  void health(Call& call);
+  void version(Call& call);
+  void metrics(Call& call);
+  void list_models(Call& call);
+  void show_model(Call& call);
+  void chat(Call& call);
+  void complete(Call& call);
+  void answer(Call& call, const CompletionRequest& request);
+
+  Model model_;
+  ServerOptions options_;
+  int64_t started_;
+  Admission admission_;
+  Metrics metrics_;
+  Completions completions_;
+};
+
+}  // namespace impasto::server

@@ -1,0 +1,3 @@
+if(TARGET impasto_server)
+  impasto_tests(server impasto_server)
+endif()
