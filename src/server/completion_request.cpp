@@ -76,7 +76,7 @@ void end_request(Field& body, CompletionRequest& request) {
 ReasoningMarkers reasoning_markers(const GenerationOptions& options, const Processor& processor) {
   const auto is_token = [&](std::string_view text) { return processor.encode(text).size() == 1; };
   ReasoningMarkers markers{"<think>", "", "</think>"};
-  if (!is_token("<think>") && is_token("<|channel>")) markers = {"<|channel>", "thought\n", "<channel|>"};
+  if (!is_token("<think>") && is_token("<|channel>")) markers = {"<|channel>", "thought", "<channel|>"};
   if (!options.thinking_start_token.empty()) markers = {options.thinking_start_token, "", markers.close};
   if (!options.thinking_end_token.empty()) markers.close = options.thinking_end_token;
   return markers;
@@ -85,10 +85,13 @@ ReasoningMarkers reasoning_markers(const GenerationOptions& options, const Proce
 void choose_format(CompletionRequest& request, std::string_view prompt, const Processor& processor) {
   GenerationOptions& options = request.options;
   ReplyFormat& format = request.format;
-  const ReasoningMarkers markers = reasoning_markers(options, processor);
-  const std::string labelled = markers.open + markers.label;
-  format.starts_in_reasoning = without_trailing_space(prompt).ends_with(markers.open) ||
-                               without_trailing_space(prompt).ends_with(without_trailing_space(labelled));
+  ReasoningMarkers markers = reasoning_markers(options, processor);
+  prompt = without_trailing_space(prompt);
+  format.starts_in_reasoning = prompt.ends_with(markers.open);
+  if (prompt.ends_with(markers.open + markers.label)) {
+    format.starts_in_reasoning = true;
+    markers.label.clear();
+  }
   options.enable_thinking = options.enable_thinking || format.starts_in_reasoning;  // some templates always open it
 
   format.is_verbatim = options.regex || options.grammar || !options.choice.empty();

@@ -80,7 +80,7 @@ void ReplyParser::read_content(Delta& delta, bool is_last) {
   skip_space();
   const std::string_view open = may_call_ ? markers_of(*format_.calls).open : "";
   const std::string_view start = without_leading_space(held_);
-  if (format_.is_document && !start.empty() && !start.starts_with('<')) may_call_ = false;
+  if (format_.is_document && !open.starts_with(start.substr(0, open.size()))) may_call_ = false;
 
   // The marker that is complete first wins, as it would if the text came a byte at a time.
   std::pair<size_t, size_t> first = {kNowhere, kNowhere};  // its end and its start

@@ -174,6 +174,8 @@ def save_scripted(folder, style, model_type):
     sizes |= {"max_position_embeddings": 65536}
     if model_type == "diffusion_gemma":
         config, tensors = gemma_layout(trunk, attention, sizes)
+        settings = {"stability_threshold": 1, "confidence_threshold": 0.005, "max_denoising_steps": 8}
+        (folder / "generation_config.json").write_text(json.dumps(settings))
     else:
         config, tensors = qwen_layout(trunk, attention, sizes, model_type)
     (folder / "config.json").write_text(json.dumps(config))

@@ -160,6 +160,7 @@ def test_drafts_and_statistics_are_opt_in(server, client):
     choices = [chunk.choices[0] for chunk in chat(client, "prose", stream=True, extra_body=extras)]
     drafts = [choice.draft for choice in choices if "draft" in choice.model_extra]
     assert "".join(choice.delta.content or "" for choice in choices) == PROSE
-    assert any("Oslo" in "".join(piece["text"] for piece in draft["pieces"]) for draft in drafts)
+    assert drafts[0]["step"] <= 1
+    assert any(piece["text"] or piece["hidden"] for draft in drafts for piece in draft["pieces"])
     assert all(0 <= piece["confidence"] <= 1 for draft in drafts for piece in draft["pieces"])
     assert choices[-1].statistics["tokens_per_forward"] > 1

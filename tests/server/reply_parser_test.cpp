@@ -9,7 +9,7 @@ namespace impasto::server {
 namespace {
 
 const ReplyFormat kQwen{.reasoning = {{"<think>", "", "</think>"}}, .calls = ToolFormat::qwen};
-const ReplyFormat kGemma{.reasoning = {{"<|channel>", "thought\n", "<channel|>"}}, .calls = ToolFormat::gemma4};
+const ReplyFormat kGemma{.reasoning = {{"<|channel>", "thought", "<channel|>"}}, .calls = ToolFormat::gemma4};
 
 /// reasoning|content, then |name:arguments for each call.
 std::string parse(const ReplyFormat& format, std::string_view text, size_t piece = std::string::npos) {
