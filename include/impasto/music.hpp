@@ -213,6 +213,8 @@ class Planner {
   void unload() const;
   void reload() const;
   bool is_loaded() const;
+  /// The model, which stays in memory for as long as the caller keeps it.
+  Model model() const;
   ModelInfo info() const;
 
  private:

@@ -1,0 +1,1 @@
+impasto_module(music PUBLIC impasto_engine)
