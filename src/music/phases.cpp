@@ -64,23 +64,21 @@ void report(const Request& request, const Stage& stage, int64_t done, int64_t to
 
 std::vector<Written> run(const Model& model, std::vector<Order> orders, const Request& request, const Stage& stage) {
   const std::vector<Token> stops = orders.front().stop_tokens;
-  const int64_t total = orders.front().max_tokens * std::ssize(orders);
-  int64_t done = 0;
-  report(request, stage, done, total);
+  const int64_t total = orders.front().max_tokens;
+  int64_t longest = 0;
+  report(request, stage, longest, total);
 
-  std::vector<Generation> generations = model.engine()->start(std::move(orders));
-  std::vector<Written> replies(generations.size());
-  for (bool is_running = true; std::exchange(is_running, false);) {
-    for (size_t item = 0; item < generations.size(); ++item) {
-      const std::optional<GenerationResult> event = generations[item].next();
-      if (!event) continue;
-      is_running = true;
-      done += std::ssize(event->token_ids);
-      std::ranges::copy_if(event->token_ids, std::back_inserter(replies[item].tokens),
+  // While one is read, all run.
+  std::vector<Written> replies;
+  for (Generation& generation : model.engine()->start(std::move(orders))) {
+    Written& reply = replies.emplace_back();
+    while (const std::optional<GenerationResult> event = generation.next()) {
+      std::ranges::copy_if(event->token_ids, std::back_inserter(reply.tokens),
                            [&](Token token) { return std::ranges::count(stops, token) == 0; });
-      replies[item].is_cut = event->finish_reason == FinishReason::length && !stops.empty();
+      reply.is_cut = event->finish_reason == FinishReason::length && !stops.empty();
+      longest = std::max<int64_t>(longest, std::ssize(reply.tokens));
+      report(request, stage, longest, total);
     }
-    report(request, stage, done, total);
   }
   return replies;
 }
