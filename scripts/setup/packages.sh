@@ -37,8 +37,10 @@ require_packages() {
   use_private_packages
 }
 
-# shellcheck disable=SC2120  # only lint names more packages
 require_test_packages() { require_packages "${PYTHON_PACKAGES[@]}" "${TEST_PACKAGES[@]}" "$@"; }
+
+# Ubuntu has Chromium only as a snap, so there, and on other systems, Playwright fetches its own.
+packages_chromium() { has_apt && grep -qsx ID=debian /etc/os-release; }
 
 system_has() {
   local states
