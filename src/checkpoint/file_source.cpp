@@ -14,8 +14,6 @@
 namespace impasto {
 namespace {
 
-constexpr const char* kWeightsFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr const char* kTokenizerConfigFile = "tokenizer_config.json";
 constexpr const char* kVocabularyFile = "vocab.json";
 constexpr const char* kMergesFile = "merges.txt";

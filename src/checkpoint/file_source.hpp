@@ -48,6 +48,8 @@ class FolderSource final : public FileSource {
 };
 
 inline constexpr const char* kConfigFile = "config.json";
+inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kTokenizerFile = "tokenizer.json";
 
 /// The safetensors files that hold the model's weights.

@@ -100,6 +100,9 @@ class HubLocator {
     if (request_.check_config && request_.files == FileSet::all) check_before_weights(source);
     source.fetch(names);
     if (request_.files == FileSet::all) source.fetch(adapter_file_names(source));
+    for (const std::string& name : request_.optional_files) {
+      if (source.has(name)) source.fetch({name});
+    }
     // Last, so that an update that breaks off leaves the old copy in use.
     cache_.write_ref(request_.revision, commit);
     return source.folder();

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "impasto/types.hpp"
 
@@ -27,6 +28,7 @@ struct CheckpointRequest {
   std::function<void(const std::filesystem::path& config, uint64_t weight_bytes)> check_config;
   /// Names another model to use when the disk has only so much room, or returns an empty string.
   std::function<std::string(uint64_t room)> smaller_model;
+  std::vector<std::string> optional_files;  ///< Fetched too, if the repository has them.
 };
 
 /// Returns the folder that holds the checkpoint, after fetching what huggingface_hub's cache lacks.

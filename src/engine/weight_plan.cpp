@@ -105,7 +105,7 @@ WeightPlan plan_weights(const Config& config, const std::filesystem::path& folde
   family.load(config, Weights(survey));
   survey.finish();
   plan.tally = survey.tally();
-  if (options.experts_touched != 0 && !plan.tally.has_experts) {
+  if (options.experts_touched != 0 && std::ranges::none_of(plan.tally.matrices, &MatrixRequest::experts)) {
     fail(ErrorKind::invalid_argument, "experts-touched applies only to a model with experts; leave it out");
   }
   return plan;

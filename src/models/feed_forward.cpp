@@ -64,8 +64,8 @@ Experts Experts::load(const Weights& module, int count, int chosen, int hidden, 
     gate_up.push_back({weights.path("gate_up_proj") + suffix, {count, 2 * inner}});
     down.push_back({weights.path("down_proj") + suffix, {count, hidden}});
   }
-  experts.gate_up_proj = store.matrix(gate_up, hidden);
-  experts.down_proj = store.matrix(down, inner);
+  experts.gate_up_proj = store.experts(gate_up, hidden, count);
+  experts.down_proj = store.experts(down, inner, count);
   return experts;
 }
 

@@ -25,10 +25,7 @@ std::vector<bool> read_gemma_sliding_layers(const Config& config, int layers) {
 
 void ignore_media_towers(const Weights& root) {
   for (const Weights& parent : {root, root / "model", root / "model.encoder"}) {
-    for (const char* tower :
-         {"vision_tower.", "multi_modal_projector.", "embed_vision.", "audio_tower.", "embed_audio."}) {
-      parent.ignore(tower);
-    }
+    for (const char* tower : kMediaTowers) parent.ignore(tower);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "core/config.hpp"
@@ -17,6 +18,9 @@ float embedding_scale(int width, DType dtype);
 
 /// For each layer, whether it has a sliding window: by `layer_types`, or else all but every sixth.
 std::vector<bool> read_gemma_sliding_layers(const Config& config, int layers);
+
+inline constexpr std::array kMediaTowers = {"vision_tower.", "multi_modal_projector.", "embed_vision.", "audio_tower.",
+                                            "embed_audio."};
 
 /// Lets a checkpoint hold its vision and audio towers.
 void ignore_media_towers(const Weights& root);

@@ -10,7 +10,7 @@
 
 namespace impasto {
 
-/// Host memory for a matrix in some format.
+/// Host memory for a matrix: all its codes, then its scales, then its biases.
 class PackedRows {
  public:
   PackedRows(const WeightFormat& format, int rows, int cols);

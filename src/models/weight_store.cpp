@@ -39,6 +39,11 @@ void release(const WeightFiles& files, const WeightRows& rows) {
 
 }  // namespace
 
+WeightRows Part::rows_in(const WeightRows& tensor) const {
+  const int count = rows_of({this, 1});
+  return tensor.slice(std::max(slice, 0) * count, count);
+}
+
 size_t WeightTally::bytes(DType plain) const {
   size_t total = plain_values * size_of(plain) + vector_bytes;
   for (const auto& [format, bytes] : packed_bytes) total += bytes;
@@ -61,6 +66,7 @@ bool WeightStore::contains(std::string_view name) const { return files_ != nullp
 const Matrix* WeightStore::matrix(std::span<const Part> parts, int cols, Role role) {
   const int rows = rows_of(parts);
   const WeightFormat format = plan(parts, cols, role);
+  tally_.matrices.push_back({.parts = {parts.begin(), parts.end()}, .cols = cols, .format = format});
   const MatrixOptions options{.rounds_input = options_.rounds_inputs && role == Role::product,
                               .is_table = role == Role::table};
   auto matrix = is_random() ? random_matrix(parts, cols, format, options) : stored_matrix(parts, cols, format, options);
@@ -69,16 +75,18 @@ const Matrix* WeightStore::matrix(std::span<const Part> parts, int cols, Role ro
   return matrices_.emplace_back(std::move(matrix)).get();
 }
 
+const Matrix* WeightStore::experts(std::span<const Part> parts, int cols, int count) {
+  const Matrix* stacked = matrix(parts, cols);
+  tally_.matrices.back().experts = count;
+  return stacked;
+}
+
 WeightFormat WeightStore::plan(std::span<const Part> parts, int cols, Role role) {
   const std::string& name = parts.front().name;
   if (!options_.recipe.covers(name, role)) return WeightFormat::plain(options_.stored);
   const WeightFormat format = options_.recipe.format_for(name, role, cols, options_.stored);
   for (const Part& part : parts) {
-    if (format.is_packed()) {
-      tally_.encoded[part.name] = format;
-    } else {
-      tally_.unfit.insert(part.name);
-    }
+    if (!format.is_packed()) tally_.unfit.insert(part.name);
   }
   return format;
 }
@@ -112,10 +120,9 @@ std::unique_ptr<Matrix> WeightStore::stored_matrix(std::span<const Part> parts, 
   for (const Part& part : parts) {
     const StoredMatrix& whole =
         stored->emplace_back(read_matrix(*files_, options_.declared, part.name, shape_of(part, cols)));
-    used_.insert(whole.tensors.begin(), whole.tensors.end());
-    const int rows = rows_of({&part, 1});
-    views.push_back(whole.rows.slice(std::max(part.slice, 0) * rows, rows));
-    count(format.is_packed() ? format : whole.rows.format, rows, cols);
+    tally_.used.insert(whole.tensors.begin(), whole.tensors.end());
+    views.push_back(part.rows_in(whole.rows));
+    count(format.is_packed() ? format : whole.rows.format, views.back().rows, cols);
     stored_bytes += views.back().bytes();
   }
   if (backend_ == nullptr) return nullptr;
@@ -162,7 +169,7 @@ std::vector<float> WeightStore::values(const Part& part, int cols, float filler)
   }
   const StoredTensor& tensor = files_->at(part.name);
   require_shape(files_->raw(part.name), shape_of(part, cols));
-  used_.insert(part.name);
+  tally_.used.insert(part.name);
   std::vector<float> values(size);
   read_floats(tensor.data, tensor.dtype, values);
   return values;
@@ -179,7 +186,6 @@ Tensor WeightStore::constant(std::span<const float> values) {
 }
 
 Tensor WeightStore::expert_barrier(int count, int chosen) {
-  tally_.has_experts = true;
   const int reachable = options_.reachable_experts;
   if (reachable == 0) return {};
   if (reachable < chosen || reachable > count) {
@@ -200,7 +206,7 @@ void WeightStore::finish() {
   for (const std::string& name : files_->names()) {
     const bool is_recomputed = name.ends_with("rotary_emb.inv_freq");  // older exports saved this buffer
     const std::string codes = name_of_codes(name);
-    if (used_.contains(name) || is_recomputed || (options_.declared && is_calibration(name)) ||
+    if (tally_.used.contains(name) || is_recomputed || (options_.declared && is_calibration(name)) ||
         std::ranges::any_of(ignored_, [&](const std::string& prefix) { return codes.starts_with(prefix); })) {
       continue;
     }

@@ -25,6 +25,16 @@ struct Part {
   std::string name;
   std::vector<int> rows;
   int slice = -1;  ///< Takes only this index of the first axis.
+
+  /// Its rows among those of the whole tensor.
+  WeightRows rows_in(const WeightRows& tensor) const;
+};
+
+struct MatrixRequest {
+  std::vector<Part> parts;
+  int cols = 0;
+  int experts = 0;      ///< If it stacks the matrices of a layer's experts.
+  WeightFormat format;  ///< What the recipe makes of it.
 };
 
 struct StoreOptions {
@@ -42,10 +52,10 @@ struct StoreOptions {
 struct WeightTally {
   size_t plain_values = 0;  ///< Of matrices, whose size depends on the back end.
   size_t vector_bytes = 0;
-  std::map<std::string, size_t> packed_bytes;   ///< By the name of the format.
-  std::map<std::string, WeightFormat> encoded;  ///< The tensors that the recipe packs.
-  std::set<std::string> unfit;                  ///< Those that it would, but for their width.
-  bool has_experts = false;
+  std::map<std::string, size_t> packed_bytes;  ///< By the name of the format.
+  std::vector<MatrixRequest> matrices;
+  std::set<std::string> used;   ///< The names of tensors.
+  std::set<std::string> unfit;  ///< Those that the recipe would pack, but for their width.
 
   size_t bytes(DType plain) const;
 };
@@ -68,6 +78,8 @@ class WeightStore {
 
   /// The parts' rows, stacked.
   const Matrix* matrix(std::span<const Part> parts, int cols, Role role = Role::product);
+  /// The same, for parts that list the rows of `count` experts, one expert after another.
+  const Matrix* experts(std::span<const Part> parts, int cols, int count);
   /// A tensor's values on the host; `filler` throughout when the weights are random.
   std::vector<float> values(const Part& part, int cols, float filler);
   /// Puts a vector on the device.
@@ -98,7 +110,6 @@ class WeightStore {
   std::vector<std::shared_ptr<const void>> borrowed_;  // host memory that matrices use
   std::vector<std::unique_ptr<Matrix>> matrices_;
   std::optional<Arena> vectors_;
-  std::set<std::string> used_;
   std::vector<std::string> ignored_;
   WeightTally tally_;
   size_t matrix_bytes_ = 0;

@@ -1,2 +1,3 @@
 impasto_tests(checkpoint impasto_checkpoint)
 impasto_test_program(checkpoint_probe SOURCES checkpoint_probe.cpp LIBRARIES impasto_checkpoint)
+impasto_test_program(matrix_probe SOURCES matrix_probe.cpp LIBRARIES impasto_checkpoint)
