@@ -31,6 +31,8 @@ struct LoadOptions {
   std::optional<bool> quantize_activations;
   /// The most bytes that weights, keys and values may take on the device. 0 is all that is free.
   uint64_t memory_budget = 0;
+  /// Bytes of a GPU's free memory to leave to another program. It lowers the budget there, and not on the CPU.
+  uint64_t gpu_reserve = 0;
   /// For timing: only the config and the tokenizer are read, and weights of the same shapes are made on the device.
   bool random_weights = false;
   /// With random weights, a router can reach only this many of its experts. 0 is all.

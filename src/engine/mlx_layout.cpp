@@ -19,7 +19,8 @@ bool is_any_of(std::string_view text, std::initializer_list<std::string_view> ch
 }
 
 bool is_in_tower(std::string_view name) {
-  return std::ranges::any_of(kMediaTowers, [&](std::string_view tower) { return name.find(tower) != name.npos; });
+  return std::ranges::any_of(kMediaTowers,
+                             [&](std::string_view tower) { return name.find(tower) != std::string_view::npos; });
 }
 
 /// The rows from `first` on, of a matrix made of pieces.

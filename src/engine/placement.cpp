@@ -1,5 +1,6 @@
 #include "engine/placement.hpp"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
@@ -22,7 +23,8 @@ class Placer {
     if (options_.device != Device::cpu) {
       try {
         backend = placement.make_backend();
-        require_room(*backend, placement.memory_budget);
+        const uint64_t room = require_room(*backend, options_.memory_budget, options_.gpu_reserve);
+        if (options_.gpu_reserve > 0) placement.memory_budget = room;
         return placement;
       } catch (const Error& error) {
         if (options_.device == Device::cuda) throw;
@@ -32,20 +34,22 @@ class Placer {
     }
     placement.is_on_gpu = false;
     backend = placement.make_backend();
-    require_room(*backend, placement.memory_budget);
+    require_room(*backend, placement.memory_budget, 0);
     return placement;
   }
 
  private:
-  void require_room(const Backend& backend, uint64_t budget) const {
+  /// Returns how much the model may take.
+  uint64_t require_room(const Backend& backend, uint64_t budget, uint64_t reserve) const {
     const DType plain = backend.matrix_dtype(plan_.store.stored);
     const uint64_t needed = bytes_.value_or(plan_.tally.bytes(plain));
-    const uint64_t available = backend.memory().available;
+    const uint64_t available = std::max<uint64_t>(backend.memory().available, reserve) - reserve;
     const bool is_budget_less = budget > 0 && budget < available;
     const uint64_t room = is_budget_less ? budget : available;
-    if (needed <= room) return;
-    const std::string limit = is_budget_less ? fmt::format("--memory-budget allows only {}", format_bytes(room))
-                                             : fmt::format("only {} of memory is free", format_bytes(room));
+    if (needed <= room) return room;
+    std::string limit = fmt::format("only {} of memory is free", format_bytes(room));
+    if (reserve > 0) limit += fmt::format(" beside a reserve of {}", format_bytes(reserve));
+    if (is_budget_less) limit = fmt::format("--memory-budget allows only {}", format_bytes(room));
     fail(ErrorKind::out_of_resources, "the weights need {}, but {} on {}; {}, or use {}", format_bytes(needed), limit,
          backend.description(), is_budget_less ? "raise it" : "free some", alternative(room, plain));
   }

@@ -17,9 +17,10 @@ EXPERTS = {"num_experts": 4, "moe_intermediate_size": 64}
 WINDOWS = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
 GEMMA4 = WINDOWS | EXPERTS | {"global_head_dim": 32, "top_k_experts": 2, "num_global_key_value_heads": 1}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+GEMMA3_VISION = VISION | {"image_size": 32, "patch_size": 2}
 GEMMA4_VISION = VISION | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16}
 GEMMA4_TEXT = GEMMA4 | {"enable_moe_block": True, "attention_k_eq_v": True}
-GEMMA4_TEXT |= {"hidden_size_per_layer_input": 32, "vocab_size_per_layer_input": VOCABULARY}
+GEMMA4_TEXT |= {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": VOCABULARY}
 TEXT_MODELS = {
     "llama": {},
     "qwen2": {"tie_word_embeddings": True},
@@ -38,9 +39,19 @@ def make(model_type, **changes):
     if model_type == "diffusion_gemma":
         config = hf.DiffusionGemmaConfig(text_config=SIZES | GEMMA4, vision_config=GEMMA4_VISION, canvas_length=8)
         return randomize(hf.DiffusionGemmaForBlockDiffusion(config))
-    text, vision = SIZES | TEXT_MODELS[model_type + "_text"], GEMMA4_VISION if model_type == "gemma4" else VISION
+    text, vision = SIZES | TEXT_MODELS[model_type + "_text"], GEMMA4_VISION if model_type == "gemma4" else GEMMA3_VISION
     config = hf.AutoConfig.for_model(model_type, text_config=text, vision_config=vision)
     return randomize(hf.AutoModelForImageTextToText.from_config(config))
+
+
+def published_keys(folder):
+    """Those that transformers no longer writes, but that published configs have and mlx-vlm reads."""
+    config = json.loads((folder / "config.json").read_text())
+    if config["model_type"] == "diffusion_gemma":
+        return {"text_config": config["text_config"] | GEMMA4}
+    if config["model_type"].startswith("qwen"):
+        return {"rope_theta": config["rope_parameters"]["rope_theta"]} | TEXT_MODELS[config["model_type"]]
+    return {}
 
 
 class Originals(dict):
@@ -51,6 +62,7 @@ class Originals(dict):
 
     def __missing__(self, model_type):
         self[model_type] = save(make(model_type), self.root / model_type)
+        edit_json(self[model_type] / "config.json", **published_keys(self[model_type]))
         return self[model_type]
 
 

@@ -141,7 +141,7 @@ def test_other_methods_are_refused_by_name(impasto, tiny_llama, tmp_path, settin
         ("scales", None, "scales' is missing"),
         ("biases", None, "biases' is missing"),
         ("scales", lambda x: x[:-1], "scales' has shape [319, 2]"),
-        ("scales", lambda x: x[:, :0], "no MLX format"),
+        ("scales", lambda x: x[:, :0], "has shape [320, 0]"),
         ("scales", lambda x: x.to(torch.uint8), "no MLX format"),
         ("biases", lambda x: x.half(), "has type 'F16'"),
         ("weight", lambda x: x[:, :-1], "implies [320, 12]"),
@@ -170,8 +170,8 @@ def test_settings_that_do_not_apply(impasto, originals, four_bits):
 
 
 def test_a_memory_budget_names_the_setting_that_fits(impasto, originals):
-    line = refusal(impasto, originals["llama"], memory_budget="0.4 MB")
-    assert "--memory-budget allows only 400 kB" in line
+    line = refusal(impasto, originals["llama"], memory_budget="0.3 MB")
+    assert "--memory-budget allows only 300 kB" in line
     assert "use --quantize 4" in line
     assert "use --quantize 8" in refusal(impasto, originals["llama"], memory_budget="1mib")
     assert impasto.generate(originals["llama"], "Hi", max_tokens=1, quantize=4, memory_budget="1mib")
@@ -202,7 +202,7 @@ class TestBeforeADownload:
 
     def refusal(self, files, **options):
         self.hub.push(self.REPO, self.files | {name: json.dumps(value).encode() for name, value in files.items()})
-        line = refusal(self.impasto, self.REPO, **options)
+        line = refusal(self.impasto, self.REPO, no_verbose=True, **options)
         assert not any(request.at_storage for request in self.hub.requests)
         return line
 

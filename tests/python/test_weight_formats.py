@@ -46,6 +46,8 @@ def varied(request, tmp_path_factory):
 @pytest.mark.parametrize(("mode", "bits", "group"), MLX_FORMATS)
 def test_mlx_formats(impasto, varied, tmp_path, mode, bits, group):
     weight = mx.load(str(varied / "model.safetensors"))["lm_head.weight"]
+    if (mode, weight.dtype) == ("mxfp8", mx.float16):
+        weight = weight.astype(mx.float32)  # else MLX's own scales of small groups underflow, and their codes saturate
     theirs = dict(zip(["weight", "scales", "biases"], mx.quantize(weight, group, bits, mode), strict=False))
     folder = q.convert(
         impasto, varied, tmp_path / "ours", quantize=bits if mode == "affine" else mode, group_size=group
