@@ -17,7 +17,7 @@ EXPERTS = {"num_experts": 4, "moe_intermediate_size": 64}
 WINDOWS = {"sliding_window": 24, "layer_types": ["sliding_attention", "full_attention"]}
 GEMMA4 = WINDOWS | EXPERTS | {"global_head_dim": 32, "top_k_experts": 2, "num_global_key_value_heads": 1}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
-GEMMA3_VISION = VISION | {"image_size": 32, "patch_size": 2}
+GEMMA3_VISION = VISION | {"image_size": 32, "patch_size": 2, "vision_use_head": False}
 GEMMA4_VISION = VISION | {"num_key_value_heads": 2, "head_dim": 8, "position_embedding_size": 16}
 GEMMA4_TEXT = GEMMA4 | {"enable_moe_block": True, "attention_k_eq_v": True}
 GEMMA4_TEXT |= {"hidden_size_per_layer_input": 64, "vocab_size_per_layer_input": VOCABULARY}
@@ -61,9 +61,15 @@ class Originals(dict):
         self.root = root
 
     def __missing__(self, model_type):
-        self[model_type] = save(make(model_type), self.root / model_type)
-        edit_json(self[model_type] / "config.json", **published_keys(self[model_type]))
-        return self[model_type]
+        folder = self[model_type] = save(make(model_type), self.root / model_type)
+        edit_json(folder / "config.json", **published_keys(folder))
+        if model_type == "gemma3":  # the published tower is nested once more
+            tensors = load_file(folder / "model.safetensors")
+            nested = {
+                re.sub(r"tower\.(vision_model\.)?", "tower.vision_model.", k): v.clone() for k, v in tensors.items()
+            }
+            save_file(nested, folder / "model.safetensors", {"format": "pt"})
+        return folder
 
 
 def is_diffusion(folder):
