@@ -1,5 +1,6 @@
 #include "cache/sequence_cache.hpp"
 
+#include <array>
 #include <numeric>
 #include <random>
 
@@ -116,6 +117,34 @@ TEST_F(Cache, SequencesNeverShareAPageAndFindWhatTheyStored) {
     sequence.keep(count_up(end - start), {});
     sequence.release_old_pages();
   }
+}
+
+TEST_F(Cache, ASharedPageIsCopiedByTheFirstToWriteToIt) {
+  const auto last_pages = [](const SequenceCache& sequence) {
+    std::vector<KvLayout> layouts(2);
+    sequence.lay_out(sequence.length() - 1, sequence.length(), {}, 0, layouts);
+    return std::array{static_cast<char*>(layouts[0].pages.back()), static_cast<char*>(layouts[1].pages.back())};
+  };
+  append(count_up(400));
+  cache.reserve(500);
+  const std::array shared = last_pages(cache);
+  for (char* page : shared) *page = 'x';
+  const size_t pages = pools[0].pages_in_use() + pools[1].pages_in_use();
+
+  SequenceCache fork(pools);
+  fork.share(cache);
+  EXPECT_EQ(last_pages(fork), shared);
+  EXPECT_EQ(fork.pages_held(), (std::vector<size_t>{7, 3}));
+  fork.reserve(401);
+  cache.reserve(401);
+  EXPECT_EQ(pools[0].pages_in_use() + pools[1].pages_in_use(), pages + 2);
+  EXPECT_EQ(last_pages(cache), shared);
+  for (const size_t group : {0, 1}) {
+    EXPECT_NE(last_pages(fork)[group], shared[group]);
+    EXPECT_EQ(*last_pages(fork)[group], 'x');
+  }
+  cache.truncate(0);
+  EXPECT_EQ(std::pair(pools[0].pages_in_use(), pools[1].pages_in_use()), (std::pair<size_t, size_t>(7, 3)));
 }
 
 TEST_F(Cache, APageTooLargeForMemoryIsRefused) {

@@ -1,67 +1,14 @@
 // Every shortcut of the engine (batching, chunks, reuse) gives what the plain path gives.
 
-#include "engine/engine.hpp"
-
-#include <random>
 #include <thread>
 
-#include <gtest/gtest.h>
-
-#include "engine/loading.hpp"
+#include "engine/tiny_engine.hpp"
 #include "support/errors.hpp"
 
-namespace impasto {
+namespace impasto::test {
 namespace {
 
-constexpr std::string_view kSizes = R"(
-  "vocab_size": 300, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4,
-  "num_key_value_heads": 2, "head_dim": 16, "global_head_dim": 32, "max_position_embeddings": 1000,
-  "sliding_window": 20, "layer_types": ["sliding_attention", "full_attention"], "tie_word_embeddings": false)";
-
-struct Setting {
-  const char* name;
-  Device device;
-  bool is_diffusion;
-};
-
-class Shortcuts : public testing::TestWithParam<Setting> {
- protected:
-  void SetUp() override {
-    const std::string sizes(kSizes);
-    const std::string config =
-        GetParam().is_diffusion
-            ? R"({"model_type": "diffusion_gemma", "canvas_length": 8, "text_config": {"num_experts": 4,
-                                         "top_k_experts": 2, "moe_intermediate_size": 32,)" +
-                  sizes + "}}"
-            : R"({"model_type": "gemma3_text",)" + sizes + "}";
-    try {
-      engine = std::make_shared<Engine>(load_random_model(Config::parse(config, "config.json"),
-                                                          {.device = GetParam().device, .dtype = Precision::float32}));
-    } catch (const Error& error) {
-      if (GetParam().device == Device::cpu || std::getenv("IMPASTO_REQUIRE_CUDA") != nullptr) throw;
-      GTEST_SKIP() << "needs a GPU: " << error.what();
-    }
-  }
-
-  Model model() const { return Model(engine); }
-
-  /// So cold a draw that the small logits of random weights decide it.
-  static Request request(unsigned seed, int length) {
-    std::mt19937 random(seed);
-    Request made{.options = {.max_tokens = 20, .seed = seed, .temperature = 0.05F}};
-    if (GetParam().is_diffusion) made.options.max_denoising_steps = 3;
-    for (int i = 0; i < length; ++i) made.prompt.push_back(static_cast<Token>(random() % 300));
-    return made;
-  }
-
-  static GenerationResult drain(Generation& generation) {
-    GenerationResult result;
-    while (auto event = generation.next()) result.append(std::move(*event));
-    return result;
-  }
-
-  std::shared_ptr<Engine> engine;
-};
+class Shortcuts : public TinyModelTest {};
 
 TEST_P(Shortcuts, TheReplyDependsOnThePromptsFirstToken) {
   Request changed = request(1, 3);
@@ -119,7 +66,7 @@ TEST_P(Shortcuts, AConversationGivesColdRepliesFromAWarmCache) {
     return warm.cached_tokens;
   };
   EXPECT_EQ(cached_tokens(), 0);
-  EXPECT_EQ(cached_tokens(), GetParam().is_diffusion ? 416 : 419);
+  EXPECT_EQ(cached_tokens(), GetParam().kind == Tiny::block ? 416 : 419);
   turn.prompt[390] ^= 1;
   EXPECT_EQ(cached_tokens(), 390);
   turn.prompt[100] ^= 1;
@@ -143,7 +90,7 @@ TEST_P(Shortcuts, AConversationServesOneReplyAtATime) {
   Request turn = request(3, 10);
   turn.conversation.emplace();
   std::optional<Generation> first = model().stream(turn);
-  EXPECT_TRUE(test::refuses([&] { model().stream(turn); }, {"conversation"}));
+  EXPECT_TRUE(refuses([&] { model().stream(turn); }, {"conversation"}));
   first.reset();
   EXPECT_EQ(model().generate(turn).generation_tokens, 20);
 }
@@ -159,7 +106,7 @@ TEST_P(Shortcuts, ACancelledOrFailedRequestLeavesItsNeighbourAlone) {
   ASSERT_TRUE(cancelled.next());
   cancelled.cancel();
   EXPECT_EQ(drain(cancelled).finish_reason, FinishReason::cancelled);
-  EXPECT_TRUE(test::refuses([&] { failed.next(); }, {"gave up"}));
+  EXPECT_TRUE(refuses([&] { failed.next(); }, {"gave up"}));
   EXPECT_FALSE(failed.next());
   EXPECT_EQ(drain(neighbour).token_ids, model().generate(request(6, 30)).token_ids);
   EXPECT_EQ(engine->scheduler().cache_bytes_in_use(), 0);
@@ -169,13 +116,13 @@ TEST_P(Shortcuts, TheContextEndsAReplyOrRefusesAPrompt) {
   const GenerationResult result = model().generate(request(7, 995));
   EXPECT_EQ(result.total_tokens, 1000);
   EXPECT_EQ(result.finish_reason, FinishReason::length);
-  EXPECT_TRUE(test::refuses([&] { model().stream(request(7, 1000)); }, {"1000 tokens", "context"}));
-  EXPECT_TRUE(test::refuses([&] { model().stream({.prompt = {300}}); }, {"token id 300"}));
+  EXPECT_TRUE(refuses([&] { model().stream(request(7, 1000)); }, {"1000 tokens", "context"}));
+  EXPECT_TRUE(refuses([&] { model().stream({.prompt = {1000}}); }, {"token id 1000"}));
 }
 
 TEST_P(Shortcuts, SteadyStepsRecordTheSameOperations) {
   Request steady = request(8, 60);
-  if (GetParam().is_diffusion) steady.options.max_denoising_steps = 20;
+  if (GetParam().kind == Tiny::block) steady.options.max_denoising_steps = 20;
   Job job(*engine, check_request(engine->model(), steady.prompt, steady.options));
   engine->add(job);
   for (int step = 0; step < 2; ++step) engine->advance();
@@ -187,10 +134,10 @@ TEST_P(Shortcuts, SteadyStepsRecordTheSameOperations) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Engine, Shortcuts,
-                         testing::Values(Setting{"Cpu", Device::cpu, false}, Setting{"CpuDiffusion", Device::cpu, true},
-                                         Setting{"Cuda", Device::cuda, false},
-                                         Setting{"CudaDiffusion", Device::cuda, true}),
-                         [](const auto& instance) { return instance.param.name; });
+                         testing::Values(Setting{"Cpu", Tiny::causal}, Setting{"CpuDiffusion", Tiny::block},
+                                         Setting{"Cuda", Tiny::causal, Device::cuda},
+                                         Setting{"CudaDiffusion", Tiny::block, Device::cuda}),
+                         name_of_setting);
 
 }  // namespace
-}  // namespace impasto
+}  // namespace impasto::test

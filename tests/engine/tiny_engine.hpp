@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstdlib>
+#include <random>
+#include <string>
+
+#include <gtest/gtest.h>
+
+#include "engine/engine.hpp"
+
+namespace impasto::test {
+
+inline constexpr int kTinyVocabulary = 1000;
+
+/// The first two have a sliding window and a cap on their logits.
+enum class Tiny : uint8_t { causal, block, masked };
+
+/// A model with random weights, in float32.
+inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device::cpu) {
+  const std::string sizes = R"("vocab_size": 1000, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2,
+    "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16, "max_position_embeddings": 1000,
+    "tie_word_embeddings": false)";
+  const std::string gemma = sizes + R"(, "global_head_dim": 32, "sliding_window": 20, "final_logit_softcapping": 5,
+    "layer_types": ["sliding_attention", "full_attention"])";
+  std::string config = R"({"model_type": "gemma3_text", )" + gemma + "}";
+  if (kind == Tiny::masked) config = R"({"model_type": "sdar", )" + sizes + "}";
+  if (kind == Tiny::block) {
+    config = R"({"model_type": "diffusion_gemma", "canvas_length": 8, "text_config": {"num_experts": 4,
+      "top_k_experts": 2, "moe_intermediate_size": 32, )" +
+             gemma + "}}";
+  }
+  return load_random_model(Config::parse(config, "config.json"), {.device = device, .dtype = Precision::float32});
+}
+
+inline Model model_of(std::unique_ptr<LoadedModel> loaded) {
+  return Model(std::make_shared<Engine>(std::move(loaded)));
+}
+
+inline std::vector<Token> random_tokens(unsigned seed, int length) {
+  std::mt19937 random(seed);
+  std::vector<Token> tokens(length);
+  for (Token& token : tokens) token = static_cast<Token>(random() % (kTinyVocabulary - 1));  // the last is the mask
+  return tokens;
+}
+
+/// So cold a draw that the small logits of random weights decide it.
+inline Request tiny_request(Tiny kind, unsigned seed, int length) {
+  Request request{.prompt = random_tokens(seed, length),
+                  .options = {.max_tokens = 20, .seed = seed, .temperature = 0.05F}};
+  if (kind == Tiny::block) request.options.max_denoising_steps = 3;
+  return request;
+}
+
+inline GenerationResult drain(Generation& generation) {
+  GenerationResult result;
+  while (auto event = generation.next()) result.append(std::move(*event));
+  return result;
+}
+
+struct Setting {
+  const char* name;
+  Tiny kind;
+  Device device = Device::cpu;
+};
+
+inline std::string name_of_setting(const testing::TestParamInfo<Setting>& instance) { return instance.param.name; }
+
+class TinyModelTest : public testing::TestWithParam<Setting> {
+ protected:
+  void SetUp() override {
+    try {
+      engine = std::make_shared<Engine>(load_tiny(GetParam().kind, GetParam().device));
+    } catch (const Error& error) {
+      if (GetParam().device == Device::cpu || std::getenv("IMPASTO_REQUIRE_CUDA") != nullptr) throw;
+      GTEST_SKIP() << "needs a GPU: " << error.what();
+    }
+  }
+
+  Model model() const { return Model(engine); }
+  static Request request(unsigned seed, int length) { return tiny_request(GetParam().kind, seed, length); }
+  std::vector<Token> solo(const Request& asked) const { return model().generate(asked).token_ids; }
+
+  std::shared_ptr<Engine> engine;
+};
+
+}  // namespace impasto::test
