@@ -10,16 +10,27 @@
 namespace impasto::cuda {
 namespace {
 
-/// Over all rows. Each takes a cluster, and more than a wave or two of those is slower than the flash kernel.
-constexpr int kMostDecodeHeads = 64;
-/// The decode kernel reads the keys once per query head. Past this many elements, reading them once wins.
-constexpr int64_t kMostDecodeElements = int64_t{12} << 20;
+/// Past either of these, a tensor-core kernel is faster than the decode kernel.
+struct DecodeLimits {
+  int heads;         ///< Over all rows. Each takes a cluster.
+  int64_t elements;  ///< Of keys, which it reads once per query head.
+};
+constexpr DecodeLimits kDecodeBesideFlash{64, int64_t{12} << 20};
+constexpr DecodeLimits kDecodeBesideWgmma{28, int64_t{5} << 20};
 
 constexpr int kMostSplits = 32;
 constexpr int kLeastKeysPerSplit = 64;
 /// What it costs to start and finish a block, and to merge splits, in the time that a block spends on one key.
 constexpr int kBlockCost = 96;
 constexpr int kMergeCost = 64;
+
+constexpr int kMostClusterBlocks = 8;
+/// The same costs for the wgmma kernel, and what a key costs when memory is the limit.
+constexpr double wgmma_block_cost(int head_size) { return head_size <= 128 ? 320 : 768; }
+constexpr double kWgmmaMergeCost = 96;
+constexpr double kStreamedKeyCost = 1.7;
+/// Past this many keys, a few clusters are slower than the flash kernel's many splits.
+constexpr int kMostKeysOfFewClusters = 4096;
 
 int length_of(SlotRange range) { return range.end - range.first; }
 
@@ -37,40 +48,65 @@ bool sees_foreign_store(const AttentionPlan& plan, const KvLayout& layout, size_
   return false;
 }
 
-bool suits_decode(const AttentionShape& shape, const AttentionPlan& plan, const KvLayout& layout) {
-  if (!shape.packed || shape.query_rows * shape.heads > kMostDecodeHeads || shape.head_size > 256) return false;
+bool suits_wgmma(const AttentionShape& shape, const Device& device) {
+  return device.is_hopper && shape.packed && shape.turns_halves;
+}
+
+bool suits_decode(const AttentionShape& shape, const AttentionPlan& plan, const KvLayout& layout, DecodeLimits most) {
+  if (!shape.packed || shape.query_rows * shape.heads > most.heads || shape.head_size > 256) return false;
   if (shape.key_rows != 0 && shape.key_rows != shape.query_rows) return false;
   int64_t keys = 0;
   for (size_t row = 0; row < plan.visible.size(); ++row) {
     keys += length_of(plan.visible[row]);
-    if (keys * shape.heads * shape.head_size > kMostDecodeElements) return false;
+    if (keys * shape.heads * shape.head_size > most.elements) return false;
     if (sees_foreign_store(plan, layout, row)) return false;
   }
   return true;
 }
 
-std::vector<AttentionTile> cut_tiles(const AttentionShape& shape, const KvLayout& layout) {
+/// For each page, the first from there on that is stored to, under any of its indices.
+std::vector<int> next_new_pages(const KvLayout& layout) {
+  std::vector<void*> stored;
+  for (const int slot : layout.slots) {
+    if (slot < 0) continue;
+    void* page = layout.pages[slot / kPageSlots];
+    if (stored.empty() || stored.back() != page) stored.push_back(page);
+  }
+  std::ranges::sort(stored);
+  const auto count = static_cast<int>(layout.pages.size());
+  std::vector<int> next(count + 1, count);
+  for (int page = count - 1; page >= 0; --page) {
+    next[page] = std::ranges::binary_search(stored, layout.pages[page]) ? page : next[page + 1];
+  }
+  return next;
+}
+
+std::vector<AttentionTile> cut_tiles(const AttentionShape& shape, const KvLayout& layout, int most) {
   const int group = shape.heads / shape.kv_heads;
-  const int most = flash_tile_queries(shape.head_size);
+  const std::vector<int> new_pages = next_new_pages(layout);
   std::vector<AttentionTile> tiles;
   for (const Segment& segment : layout.segments) {
     const int end = (segment.first_row + segment.rows) * group;
     for (int first = segment.first_row * group; first < end; first += most) {
       const int count = std::min(most, end - first);
       const SlotRange keys{layout.visible[first / group].first, layout.visible[(first + count - 1) / group].end};
-      tiles.push_back({first, count, keys});
+      tiles.push_back({first, count, keys, new_pages[keys.first / kPageSlots]});
     }
   }
   std::ranges::sort(tiles, std::greater{}, [](const AttentionTile& tile) { return length_of(tile.keys); });
   return tiles;
 }
 
-int choose_splits(const AttentionShape& shape, const std::vector<AttentionTile>& tiles, const Device& device) {
+/// Rounded, so that a growing sequence keeps its graph.
+int most_keys(const std::vector<AttentionTile>& tiles) {
+  return tiles.empty() ? 0 : static_cast<int>(std::bit_ceil(static_cast<unsigned>(length_of(tiles.front().keys))));
+}
+
+int choose_flash_splits(const AttentionShape& shape, const std::vector<AttentionTile>& tiles, const Device& device) {
   if (tiles.empty()) return 1;
   const int blocks = static_cast<int>(tiles.size()) * shape.kv_heads;
   const int resident = device.processors * 256 / flash_threads(shape.head_size);
-  // Rounded, so that a growing sequence keeps its graph.
-  const auto keys = static_cast<int>(std::bit_ceil(static_cast<unsigned>(length_of(tiles.front().keys))));
+  const int keys = most_keys(tiles);
   int best = 1;
   int64_t least_cost = std::numeric_limits<int64_t>::max();
   for (int splits = 1; splits <= std::min(kMostSplits, keys / kLeastKeysPerSplit); ++splits) {
@@ -84,6 +120,51 @@ int choose_splits(const AttentionShape& shape, const std::vector<AttentionTile>&
   return best;
 }
 
+/// A cluster must fit in one group of processors, and groups differ in size, so clusters of over two leave some idle.
+int resident_clusters(int head_size, int cluster, const Device& device) {
+  const int percent = cluster <= 2 ? 100 : cluster <= 4 ? 90 : 78;
+  return std::max(1, device.processors * wgmma_blocks_per_processor(head_size) * percent / 100 / cluster);
+}
+
+int choose_wgmma_splits(const AttentionShape& shape, const std::vector<AttentionTile>& tiles, const Device& device) {
+  const int clusters = static_cast<int>(tiles.size()) * shape.kv_heads;
+  const int keys = most_keys(tiles);
+  const double block_cost = wgmma_block_cost(shape.head_size);
+  double streamed = 0;  // Tiles of few queries, as in decoding, share their keys with no other.
+  for (const AttentionTile& tile : tiles) {
+    if (tile.queries >= kWgmmaTileQueries / 4) continue;
+    streamed += static_cast<double>(keys) * shape.kv_heads * length_of(tile.keys) / length_of(tiles.front().keys);
+  }
+  int best = 1;
+  double least_cost = std::numeric_limits<double>::max();
+  for (int splits = 1; splits <= std::min(kMostClusterBlocks, keys / kPageSlots); ++splits) {
+    const int waves = ceil_div(clusters, resident_clusters(shape.head_size, splits, device));
+    const double cost = std::max(waves * (static_cast<double>(keys) / splits + block_cost),
+                                 streamed * kStreamedKeyCost / device.processors + block_cost) +
+                        (splits > 1 ? waves * kWgmmaMergeCost : 0);
+    if (cost < least_cost) {
+      least_cost = cost;
+      best = splits;
+    }
+  }
+  return best;
+}
+
+void plan_tiles(const AttentionShape& shape, const KvLayout& layout, const Device& device, AttentionPlan& plan) {
+  if (suits_wgmma(shape, device)) {
+    plan.tiles = cut_tiles(shape, layout, kWgmmaTileQueries);
+    const int most_blocks = static_cast<int>(plan.tiles.size()) * shape.kv_heads * kMostClusterBlocks;
+    if (most_blocks >= device.processors / 3 || most_keys(plan.tiles) <= kMostKeysOfFewClusters) {
+      plan.path = AttentionPath::wgmma;
+      plan.splits = choose_wgmma_splits(shape, plan.tiles, device);
+      return;
+    }
+  }
+  plan.path = AttentionPath::flash;
+  plan.tiles = cut_tiles(shape, layout, flash_tile_queries(shape.head_size));
+  plan.splits = choose_flash_splits(shape, plan.tiles, device);
+}
+
 }  // namespace
 
 AttentionShape AttentionShape::of(const AttentionOp& op) {
@@ -91,7 +172,9 @@ AttentionShape AttentionShape::of(const AttentionOp& op) {
                                   std::has_single_bit(static_cast<unsigned>(op.head_size)) && all_packed(op.q, op.out);
   const bool packed = all_packed(op.q, op.k, op.v, op.out, op.q_norm.weight, op.k_norm.weight, op.v_norm.weight) &&
                       (op.head_size | op.rope.frequencies.cols | op.rope.pair_distance) % kPack == 0;
-  return {op.layout, op.q.rows, op.k.rows, op.heads, op.kv_heads, op.head_size, suits_tensor_cores, packed};
+  const bool turns_halves = !op.rope.frequencies || 2 * op.rope.pair_distance == op.head_size;
+  return {op.layout,    op.q.rows,          op.k.rows, op.heads,    op.kv_heads,
+          op.head_size, suits_tensor_cores, packed,    turns_halves};
 }
 
 AttentionPlan plan_attention(const AttentionShape& shape, const KvLayout& layout, const Device& device) {
@@ -103,13 +186,12 @@ AttentionPlan plan_attention(const AttentionShape& shape, const KvLayout& layout
     std::copy_n(layout.visible.begin() + segment.first_row, segment.rows, plan.visible.begin() + segment.first_row);
   }
   if (!shape.suits_tensor_cores) return plan;
-  if (device.has_sm90 && suits_decode(shape, plan, layout)) {
+  if (device.has_sm90 &&
+      suits_decode(shape, plan, layout, suits_wgmma(shape, device) ? kDecodeBesideWgmma : kDecodeBesideFlash)) {
     plan.path = AttentionPath::decode;
     return plan;
   }
-  plan.path = AttentionPath::flash;
-  plan.tiles = cut_tiles(shape, layout);
-  plan.splits = choose_splits(shape, plan.tiles, device);
+  plan_tiles(shape, layout, device, plan);
   plan.tiles.resize(std::bit_ceil(plan.tiles.size()));
   return plan;
 }

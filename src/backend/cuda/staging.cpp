@@ -40,10 +40,12 @@ void Staging::prepare(const Program& program) {
   arrays_.clear();
   attentions_.clear();
   first_stores_.clear();
+  attention_ops_.clear();
   geometry_.clear();
   for (const Op& op : program.ops) {
     const auto* attention = std::get_if<AttentionOp>(&op);
     if (attention == nullptr) continue;
+    attention_ops_.push_back(attention);
     const auto layer = static_cast<size_t>(attention->layer);
     first_stores_.resize(std::max(first_stores_.size(), layer + 1));
     if (attention->k && first_stores_[layer] == nullptr) first_stores_[layer] = attention;
@@ -52,8 +54,13 @@ void Staging::prepare(const Program& program) {
       place(shape, program.layouts[shape.layout]);
     }
   }
+  progress_ = append(std::vector<StoreProgress>(attention_ops_.size()));
   draws_ = append(program.draws);
   adjustments_ = append(program.adjustments);
+  has_filters_ = std::ranges::any_of(program.draws, [](const Draw& draw) {
+    return draw.draw_temperature > 0 && (draw.filters.top_k > 0 || draw.filters.top_p < 1 || draw.filters.min_p > 0);
+  });
+  geometry_.push_back(has_filters_ ? 1 : 0);
 
   device_.reserve(arrays_.size());
   summaries_.reserve(program.draws.size() * sizeof(RowSummary));
@@ -83,6 +90,7 @@ StagedAttention Staging::attention(const AttentionOp& op) const {
           on_device<int>(placed.slots),
           on_device<SlotRange>(placed.visible),
           on_device<AttentionTile>(placed.tiles),
+          on_device<StoreProgress>(progress_) + (std::ranges::find(attention_ops_, &op) - attention_ops_.begin()),
           first_store == nullptr || first_store == &op};
 }
 

@@ -29,6 +29,8 @@ class Staging {
 
   /// `op` is the one in the program, and no copy.
   StagedAttention attention(const AttentionOp& op) const;
+  /// Whether any of the draws may need its filters.
+  bool has_filters() const { return has_filters_; }
   const Draw* draws() const { return on_device<Draw>(draws_); }
   const Adjustment* adjustments() const { return on_device<Adjustment>(adjustments_); }
   /// In pinned memory: kernels write them straight to the host.
@@ -45,8 +47,8 @@ class Staging {
   };
 
   template <typename T>
-  const T* on_device(size_t offset) const {
-    return reinterpret_cast<const T*>(device_.data() + offset);
+  T* on_device(size_t offset) const {
+    return reinterpret_cast<T*>(device_.data() + offset);
   }
   template <typename T>
   size_t append(const std::vector<T>& values);
@@ -59,8 +61,11 @@ class Staging {
   std::vector<std::byte> arrays_;
   std::vector<PlacedAttention> attentions_;
   std::vector<const AttentionOp*> first_stores_;  ///< By layer.
+  std::vector<const AttentionOp*> attention_ops_;
+  size_t progress_ = 0;  ///< One for each of those.
   size_t draws_ = 0;
   size_t adjustments_ = 0;
+  bool has_filters_ = false;
   Geometry geometry_;
 };
 

@@ -206,6 +206,34 @@ void add_canvases(std::vector<Case>& table) {
        .v_norm = NormKind::bare});
 }
 
+/// More tiles than a GPU has room for at once, rings of pages that wrap many times, and both in one pass.
+void add_crowds(std::vector<Case>& table) {
+  std::vector<Sequence> crowd(36);
+  for (size_t i = 0; i < crowd.size(); ++i) crowd[i].cached = static_cast<int>(i * 37 % 100);
+  crowd[3] = {700, 1};
+  crowd[7] = {20, 45};
+  add(table, "crowd", {.heads = 16, .kv_heads = 8, .head_size = 64, .sequences = crowd, .padding = 3});
+  add(table, "crowd",
+      {.heads = 8,
+       .kv_heads = 2,
+       .head_size = 128,
+       .sequences = {{900, 1}, {64, 1}, {0, 1}, {127, 1}, {300, 1}, {1, 1}, {63, 1}},
+       .padding = 2,
+       .qk_norm = NormKind::rms,
+       .stepping = true});
+  add(table, "many_tiles",
+      {.heads = 48,
+       .kv_heads = 2,
+       .head_size = 256,
+       .sequences = {{70, 180}},
+       .window = 100,
+       .qk_norm = NormKind::rms});
+  add(table, "long_draft", {.heads = 3, .kv_heads = 1, .head_size = 256, .sequences = {{2500, 3}}, .window = 2300});
+  add(table, "long_draft",
+      {.heads = 2, .kv_heads = 1, .head_size = 512, .sequences = {{1700, 5}}, .pattern = Pattern::block_causal});
+  add(table, "long_draft", {2, 1, 64, {{4500, 2}}});
+}
+
 }  // namespace
 
 Batch make_batch(Rig& rig, const AttentionShape& shape) {
@@ -272,6 +300,7 @@ void add_attention_cases(std::vector<Case>& table) {
   add_variations(table, {4, 2, 64, {{140, 1}}});
   add_variations(table, {2, 1, 64, {{90, 75}, {5, 9}}});
   add_canvases(table);
+  add_crowds(table);
 }
 
 }  // namespace impasto::test

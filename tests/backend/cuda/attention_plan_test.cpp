@@ -10,7 +10,8 @@
 namespace impasto::cuda {
 namespace {
 
-Device hopper() { return {.processors = 132, .has_sm90 = true}; }
+Device hopper() { return {.processors = 132, .has_sm90 = true, .is_hopper = true}; }
+Device ampere() { return {.processors = 108}; }
 
 void* page(size_t index) {
   static std::array<char, 1024> pool;
@@ -36,23 +37,23 @@ KvLayout sequence(int cached, int rows) {
 
 AttentionPlan plan(const KvLayout& layout, const Device& device = hopper(), int padding = 0) {
   const int rows = static_cast<int>(layout.slots.size()) + padding;
-  return plan_attention({0, rows, rows, 12, 4, 128, true, true}, layout, device);
+  return plan_attention({0, rows, rows, 12, 4, 128, true, true, true}, layout, device);
 }
 
 TEST(AttentionPlan, DecodesInOneKernelOnlyWhereTheChipHasClusters) {
   EXPECT_EQ(plan(sequence(500, 1)).path, AttentionPath::decode);
-  EXPECT_EQ(plan(sequence(500, 1), {.processors = 108}).path, AttentionPath::flash);
+  EXPECT_EQ(plan(sequence(500, 1), ampere()).path, AttentionPath::flash);
 }
 
 TEST(AttentionPlan, RowsThatSeeEachOthersKeysAreStoredFirst) {
-  EXPECT_EQ(plan(sequence(500, 2)).path, AttentionPath::flash);
+  EXPECT_EQ(plan(sequence(500, 2)).path, AttentionPath::wgmma);
 
   KvLayout layout = sequence(70, 1);
   add_sequence(layout, 100, 1);
   layout.pages[2] = layout.pages[0];  // a shared prefix that nobody writes to
   EXPECT_EQ(plan(layout).path, AttentionPath::decode);
   layout.pages[3] = layout.pages[1];
-  EXPECT_EQ(plan(layout).path, AttentionPath::flash);
+  EXPECT_EQ(plan(layout).path, AttentionPath::wgmma);
 }
 
 TEST(AttentionPlan, TilesTakeEveryQueryOnceWithAllItsKeys) {
@@ -64,7 +65,7 @@ TEST(AttentionPlan, TilesTakeEveryQueryOnceWithAllItsKeys) {
 
   std::vector<int> taken(layout.slots.size() * kGroup);
   for (const AttentionTile& tile : planned.tiles) {
-    EXPECT_LE(tile.queries, flash_tile_queries(128));
+    EXPECT_LE(tile.queries, kWgmmaTileQueries);
     for (int query = tile.first_query; query < tile.first_query + tile.queries; ++query) {
       ++taken.at(query);
       EXPECT_LE(tile.keys.first, layout.visible[query / kGroup].first);
@@ -78,13 +79,34 @@ TEST(AttentionPlan, TilesTakeEveryQueryOnceWithAllItsKeys) {
 
 TEST(AttentionPlan, SplitsKeysOnlyWhenTheRowsCannotFillTheChip) {
   EXPECT_GT(plan(sequence(30000, 1)).splits, 16);
+  EXPECT_GT(plan(sequence(2000, 4)).splits, 4);
   EXPECT_EQ(plan(sequence(0, 4096)).splits, 1);
+  EXPECT_EQ(plan(sequence(0, 4096), ampere()).splits, 1);
+}
+
+TEST(AttentionPlan, SplitsOneLongSequenceAmongShortOnesButNotACrowd) {
+  KvLayout layout;
+  for (int i = 0; i < 32; ++i) add_sequence(layout, 300, 1);
+  EXPECT_EQ(plan(layout).splits, 1);
+  add_sequence(layout, 30000, 1);
+  EXPECT_GT(plan(layout).splits, 1);
+}
+
+TEST(AttentionPlan, TilesKnowTheirFirstPageThatIsStoredToUnderAnyIndex) {
+  KvLayout layout = sequence(200, 70);
+  add_sequence(layout, 130, 2);
+  EXPECT_EQ(plan(layout).tiles.front().first_new_page, 3);
+  EXPECT_EQ(plan(layout).tiles.at(4).first_new_page, 7);
+  layout.pages[6] = layout.pages[3];
+  EXPECT_EQ(plan(layout).tiles.at(4).first_new_page, 6);
 }
 
 TEST(AttentionPlan, AGrowingSequenceSeldomNeedsANewGraph) {
-  std::set<int> splits;
-  for (int cached = 1024; cached < 2040; ++cached) splits.insert(plan(sequence(cached, 4)).splits);
-  EXPECT_EQ(splits.size(), 1);
+  for (const Device& device : {hopper(), ampere()}) {
+    std::set<int> splits;
+    for (int cached = 1024; cached < 2040; ++cached) splits.insert(plan(sequence(cached, 4), device).splits);
+    EXPECT_EQ(splits.size(), 1);
+  }
 }
 
 }  // namespace

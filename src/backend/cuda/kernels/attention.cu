@@ -21,12 +21,14 @@ __global__ void prepare_kernel(const __grid_constant__ AttentionOp op, StagedAtt
   if (row == 0) prefetch_norms(op);
 
   T* target = nullptr;
+  int slot = -1;
   bool idle_query = false;
   if (role == Role::query && row < op.q.rows) {
     idle_query = plan.visible[row].end == 0;
     target = address<T>(idle_query ? op.out : op.q, row, head * op.head_size);
   } else if (role != Role::query && head < op.kv_heads && row < op.k.rows && plan.slots[row] >= 0) {
-    target = key_address<T>(op, plan, head, plan.slots[row]) + (role == Role::value ? value_offset(op) : 0);
+    slot = plan.slots[row];
+    target = keys_of_page<T>(op, plan, head, slot / kPageSlots) + (role == Role::value ? value_offset(op) : 0);
   }
   if (static_cast<int>(blockIdx.y) * kWarps < op.heads + op.kv_heads) rotation.compute(op, row);
   await_inputs();
@@ -36,7 +38,8 @@ __global__ void prepare_kernel(const __grid_constant__ AttentionOp op, StagedAtt
   __syncthreads();
   if (target == nullptr) return;
   for (int col = lane_index() * kWidth; col < op.head_size; col += kWarp * kWidth) {
-    store(target + col, idle_query ? Floats<kWidth>{} : staged.finished<kWidth>(op, role, rotation, col));
+    store(target + (slot < 0 ? col : offset_in_page(op.head_size, slot, col)),
+          idle_query ? Floats<kWidth>{} : staged.finished<kWidth>(op, role, rotation, col));
   }
 }
 
@@ -59,10 +62,13 @@ __global__ void generic_kernel(AttentionOp op, StagedAttention plan) {
   float most = kLeastScore;
   float total = 0;
   for (int slot = range.first + warp_index(); slot < range.end; slot += kWarps) {
-    const T* key = key_address<T>(op, plan, head / (op.heads / op.kv_heads), slot);
+    const T* page = keys_of_page<T>(op, plan, head / (op.heads / op.kv_heads), slot / kPageSlots);
+    const auto element = [&](const T* keys_or_values, int col) {
+      return static_cast<float>(keys_or_values[offset_in_page(op.head_size, slot, col)]);
+    };
     float score = 0;
     for (int col = lane_index(); col < op.head_size; col += kWarp) {
-      score += static_cast<float>(query[col]) * static_cast<float>(key[col]);
+      score += static_cast<float>(query[col]) * element(page, col);
     }
     score = warp_sum(score) * scale;
     const float fade = exp2f(most - fmaxf(most, score));
@@ -72,7 +78,7 @@ __global__ void generic_kernel(AttentionOp op, StagedAttention plan) {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       const int col = i * kWarp + lane_index();
-      if (col < op.head_size) sums[i] = sums[i] * fade + share * static_cast<float>(key[value_offset(op) + col]);
+      if (col < op.head_size) sums[i] = sums[i] * fade + share * element(page + value_offset(op), col);
     }
   }
 
@@ -107,6 +113,8 @@ void enqueue(const Context& context, const AttentionOp& op) {
   const StagedAttention plan = context.staging.attention(op);
   if (plan.path == AttentionPath::decode) {
     attend_decode(context, op, plan);
+  } else if (plan.path == AttentionPath::wgmma) {
+    attend_wgmma(context, op, plan);
   } else if (context.dtype == DType::bf16) {
     attend<bf16>(context, op, plan);
   } else if (context.dtype == DType::f16) {

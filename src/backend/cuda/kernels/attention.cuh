@@ -2,9 +2,10 @@
 
 #include "backend/cuda/attention_plan.hpp"
 #include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/fast_math.cuh"
 #include "backend/cuda/operations.hpp"
 
-// What the attention kernels share. Within a page, a layer is [key or value][head][slot][head_size].
+// What the attention kernels share. Within a page, a layer is [key or value][head], and offset_in_page() says the rest.
 // Scores are kept in units of log 2.
 
 namespace impasto::cuda {
@@ -12,10 +13,20 @@ namespace impasto::cuda {
 /// Where a running maximum starts. It is finite, so that subtracting it from a masked score gives no NaN.
 inline constexpr float kLeastScore = -1e30F;
 
+inline constexpr int kPanelCols = 64;
+
+/// A head is [panel][slot][column], with the packs of a slot swizzled, so that wgmma can read a plain copy of it.
+/// One that is no whole number of panels is [slot][column].
+__device__ inline int offset_in_page(unsigned head_size, unsigned slot, unsigned col) {
+  slot %= kPageSlots;
+  if (head_size % kPanelCols != 0) return slot * head_size + col;
+  return (col / kPanelCols * kPageSlots + slot) * kPanelCols + (col % kPanelCols ^ slot % 8 * kPack);
+}
+
 template <typename T>
-__device__ T* key_address(const AttentionOp& op, const StagedAttention& plan, int kv_head, int slot) {
+__device__ T* keys_of_page(const AttentionOp& op, const StagedAttention& plan, int kv_head, int page) {
   const int64_t head = int64_t{op.layer} * 2 * op.kv_heads + kv_head;
-  return static_cast<T*>(plan.pages[slot / kPageSlots]) + (head * kPageSlots + slot % kPageSlots) * op.head_size;
+  return static_cast<T*>(plan.pages[page]) + head * kPageSlots * op.head_size;
 }
 
 /// Elements from a key to its value.
@@ -24,6 +35,32 @@ __device__ inline int value_offset(const AttentionOp& op) { return op.kv_heads *
 __device__ inline float score_scale(const AttentionOp& op, int row) {
   return op.scale * element_or(op.query_scales, row, 1.0F) * kLog2E;
 }
+
+/// Joins a pack of the means that splits of the keys gave, each with log2 of its sum of 2^score.
+class MergedMeans {
+ public:
+  __device__ void add(const Floats<kPack>& means, float log_total) {
+    const float fade = fast_exp2(most_ - fmaxf(most_, log_total));
+    most_ = fmaxf(most_, log_total);
+    const float share = fast_exp2(log_total - most_);
+    total_ = total_ * fade + share;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) sums_[i] = sums_[i] * fade + means[i] * share;
+  }
+
+  __device__ Floats<kPack> means() const {
+    const float gain = __fdividef(1, total_);
+    Floats<kPack> x;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) x[i] = sums_[i] * gain;
+    return x;
+  }
+
+ private:
+  Floats<kPack> sums_{};
+  float most_ = kLeastScore;
+  float total_ = 0;
+};
 
 /// One column of an attention over some of the keys. Shares are relative to the greatest score.
 struct Attended {
@@ -52,6 +89,7 @@ __device__ Attended merge(const float (&sums)[kParts][kCols], const float (&most
 __device__ inline void prefetch_norms(const AttentionOp& op) {
   prefetch_vector(op.q_norm.weight);
   prefetch_vector(op.k_norm.weight);
+  prefetch_vector(op.v_norm.weight);
 }
 
 enum class Role : uint8_t { query, key, value };
@@ -126,6 +164,7 @@ struct alignas(16) StagedHead {
 void attend_flash(const Context& context, const AttentionOp& op, const StagedAttention& plan);
 
 /// All three steps.
+void attend_wgmma(const Context& context, const AttentionOp& op, const StagedAttention& plan);
 void attend_decode(const Context& context, const AttentionOp& op, const StagedAttention& plan);
 
 }  // namespace impasto::cuda

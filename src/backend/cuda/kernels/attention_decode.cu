@@ -25,8 +25,13 @@ struct Parts {
 
 __device__ void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
+template <typename T, int kSize>
+__device__ T* key_address(const AttentionOp& op, const StagedAttention& plan, int kv_head, int slot, int col) {
+  return keys_of_page<T>(op, plan, kv_head, slot / kPageSlots) + offset_in_page(kSize, slot, col);
+}
+
 /// One lane's packs of a batch of keys and values, `kStride` slots apart.
-template <typename T, int kStride>
+template <typename T, int kSize, int kStride>
 struct Batch {
   uint4 keys[kBatch];
   uint4 values[kBatch];
@@ -35,7 +40,7 @@ struct Batch {
     const T* sources[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i)
-      sources[i] = key_address<T>(op, plan, kv_head, min(first + i * kStride, end - 1)) + col;
+      sources[i] = key_address<T, kSize>(op, plan, kv_head, min(first + i * kStride, end - 1), col);
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       keys[i] = values[i] = {};
@@ -54,7 +59,8 @@ struct Running {
   float total = 0;
 
   template <int kStride>
-  __device__ void add(const Floats<kPack>& query, float scale, const Batch<T, kStride>& batch, int first, int end) {
+  __device__ void add(const Floats<kPack>& query, float scale, const Batch<T, kLanes * kPack, kStride>& batch,
+                      int first, int end) {
     float scores[kBatch];
     const float before = most;
 #pragma unroll
@@ -104,17 +110,17 @@ __device__ void decode(const AttentionOp& op, const StagedAttention& plan) {
   const int own_slot = op.k.data != nullptr ? plan.slots[row] : -1;
   // Of all the teams that could need the row's own key, one stores it.
   const bool stores = own_slot >= 0 && rank == kCluster - 1 && team == kTeams - 1 && head % group == 0;
-  T* stored = stores ? key_address<T>(op, plan, kv_head, own_slot) + col : nullptr;
+  T* stored = stores ? key_address<T, kSize>(op, plan, kv_head, own_slot, col) : nullptr;
   const int offset = rank * kTeams + team;
 
   // All that does not depend on the product before this kernel happens while that still runs.
   prefetch_norms(op);
   rotation.compute(op, row);
   if (!plan.cache_is_settled) await_inputs();
-  Batch<T, kStride> batch;
+  Batch<T, kSize, kStride> batch;
   if (range.end > 0) batch.fetch(op, plan, kv_head, range.first + offset, range.end, col);
   for (int slot = range.first + offset + (kBatch + head % group) * kStride; slot < range.end; slot += group * kStride) {
-    const T* key = key_address<T>(op, plan, kv_head, slot) + col;
+    const T* key = key_address<T, kSize>(op, plan, kv_head, slot, col);
     prefetch(key);
     prefetch(key + value_offset(op));
   }

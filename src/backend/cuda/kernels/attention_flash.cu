@@ -40,13 +40,7 @@ struct Query {
   float total = 0;  ///< Of this lane's keys only.
 };
 
-__device__ float fast_exp2(float x) {
-  float y;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
-  return y;
-}
-
-/// Slots outside `keys` become zeros.
+/// `source` is the run's page. Slots outside `keys` become zeros.
 template <typename T, int kSize>
 __device__ void copy_run(uint32_t target, const T* source, int first_slot, SlotRange keys) {
   using S = Shape<kSize>;
@@ -54,11 +48,13 @@ __device__ void copy_run(uint32_t target, const T* source, int first_slot, SlotR
   constexpr int kRowsPerTurn = S::kThreads / kPacks;
   const int row = thread_index() / kPacks;
   target += row * S::kRowBytes + thread_index() % kPacks * kPackBytes;
-  source += thread_index() * kPack;
+  const int col = thread_index() % kPacks * kPack;
+  source += first_slot % kPageSlots * kPanelCols;
 #pragma unroll
   for (int i = 0; i < S::kKeys; i += kRowsPerTurn) {
     const int slot = first_slot + row + i;
-    copy_async(target + i * S::kRowBytes, source + i * kSize, slot >= keys.first && slot < keys.end);
+    copy_async(target + i * S::kRowBytes, source + offset_in_page(kSize, row + i, col),
+               slot >= keys.first && slot < keys.end);
   }
 }
 
@@ -236,7 +232,7 @@ __global__ void __launch_bounds__(Shape<kSize>::kThreads)
   const auto copy = [&](int turn) {
     if (turn < 2 * end_run) {
       const int slot = turn / 2 * S::kKeys;
-      const T* source = key_address<T>(op, plan, kv_head, slot) + turn % 2 * value_offset(op);
+      const T* source = keys_of_page<T>(op, plan, kv_head, slot / kPageSlots) + turn % 2 * value_offset(op);
       copy_run<T, kSize>(stage_of(turn), source, slot, tile.keys);
     }
     commit_copies();
@@ -270,25 +266,14 @@ __global__ void merge_kernel(AttentionOp op, StagedAttention plan, Splits splits
   await_inputs();
   if (idle) return;
 
-  Floats<kPack> sums{};
-  float most = kLeastScore;
-  float total = 0;
+  MergedMeans merged;
 #pragma unroll 4
   for (int split = 0; split < plan.splits; ++split) {
     const int split_row = split * op.q.rows + row;
-    const float log_total = splits.log_totals[split_row * op.heads + col / op.head_size];
-    const Floats<kPack> means = load<kPack>(address<T>(splits.means, split_row, col));
-    const float fade = fast_exp2(most - fmaxf(most, log_total));
-    most = fmaxf(most, log_total);
-    const float share = fast_exp2(log_total - most);
-    total = total * fade + share;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) sums[i] = sums[i] * fade + means[i] * share;
+    merged.add(load<kPack>(address<T>(splits.means, split_row, col)),
+               splits.log_totals[split_row * op.heads + col / op.head_size]);
   }
-  const float gain = 1 / total;
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) sums[i] *= gain;
-  store(address<T>(op.out, row, col), sums);
+  store(address<T>(op.out, row, col), merged.means());
 }
 
 template <int kSize>
