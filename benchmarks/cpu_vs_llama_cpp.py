@@ -4,6 +4,7 @@
 Each round runs both programs once, taking turns to go first, so that a machine whose speed drifts favours neither.
 Both warm up, prefill the prompt into an empty cache, and decode with the prompt's tokens already in the cache.
 Build llama.cpp for the host (-DGGML_NATIVE=ON), and make its file with convert_hf_to_gguf.py --outtype bf16.
+For --quantize 8 or 4, pass that file through llama-quantize --pure as Q8_0 or Q4_0: the same bits for each weight.
 """
 
 import argparse
@@ -24,6 +25,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--model", required=True, help="the checkpoint's folder or Hub id")
     parser.add_argument("--llama-bench", required=True, help="llama.cpp's llama-bench program")
     parser.add_argument("--gguf", required=True, help="the same model as a GGUF file")
+    parser.add_argument("--quantize", choices=["8", "4"], help="Impasto's bits; --gguf must then be Q8_0 or Q4_0")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--prompt-tokens", type=int, default=512)
     parser.add_argument("--max-tokens", type=int, default=128)
@@ -60,6 +62,8 @@ def time_impasto(options: argparse.Namespace) -> Figures:
         "--max-tokens": options.max_tokens,
         "--repeats": 1,
     }
+    if options.quantize:
+        flags["--quantize"] = options.quantize
     figures: Figures = run_for_json(options.impasto, flags, "bench", "--json")
     return figures
 
@@ -77,6 +81,8 @@ def time_llama_cpp(options: argparse.Namespace) -> Figures:
             "--output": "json",
         }
         (test,) = run_for_json(options.llama_bench, flags)
+        if options.quantize and f"Q{options.quantize}_0" not in test["model_type"]:
+            sys.exit(f"--quantize {options.quantize} needs a Q{options.quantize}_0 file, not {test['model_type']}")
         return float(test["avg_ts"])
 
     return {

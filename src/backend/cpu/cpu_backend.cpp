@@ -8,8 +8,8 @@
 #include "backend/cpu/attention.hpp"
 #include "backend/cpu/cores.hpp"
 #include "backend/cpu/experts.hpp"
-#include "backend/cpu/host_matrix.hpp"
 #include "backend/cpu/linear.hpp"
+#include "backend/cpu/matrix_store.hpp"
 #include "backend/cpu/row_ops.hpp"
 #include "backend/cpu/summarize.hpp"
 #include "core/error.hpp"
@@ -75,19 +75,17 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load_matrix(std::span<const WeightRows> parts, const MatrixOptions& options) override {
-    std::vector<HostMatrix::Part> loaded;
-    for (const WeightRows& part : parts) loaded.push_back({part, input_form(part.format, options)});
-    return std::make_unique<HostMatrix>(loaded);
+    return matrices_.load(parts, options);
   }
   std::unique_ptr<Matrix> random_matrix(int rows, int cols, const WeightFormat& format, const MatrixOptions& options,
                                         float deviation, uint64_t seed) override {
-    return make_random_matrix(workers_, rows, cols, format, options, deviation, seed);
+    return matrices_.make_random(rows, cols, format, options, deviation, seed);
   }
   std::unique_ptr<Matrix> view_rows(const Matrix& matrix, int first, int count) override {
-    std::vector<HostMatrix::Part> runs;
+    std::vector<MatrixRun> runs;
     HostMatrix::of(&matrix).for_each_run(first, count,
-                                         [&](const HostMatrix::Part& run, int /*offset*/) { runs.push_back(run); });
-    return std::make_unique<HostMatrix>(runs);
+                                         [&](const MatrixRun& run, int /*offset*/) { runs.push_back(run); });
+    return std::make_unique<HostMatrix>(matrix.cols(), runs, true);
   }
 
   void run(const Program& program, std::span<RowSummary> summaries) override {
@@ -130,6 +128,7 @@ class CpuBackend final : public Backend {
 
   Workers workers_;
   DType cache_dtype_;
+  MatrixStore matrices_{workers_, cache_dtype_ != DType::f32};
   Linear linear_{workers_};
   Experts experts_{workers_, linear_};
   Attention attention_{workers_, cache_dtype_};

@@ -43,6 +43,19 @@ Buffer allocate_resident(size_t bytes) {
   return buffer;
 }
 
+Buffer Slabs::allocate(size_t bytes) {
+  constexpr size_t kSlabBytes = size_t{64} << 20;
+  if (bytes > kSlabBytes / 4) return allocate_resident(bytes);
+  std::shared_ptr<void> slab = slab_.lock();
+  if (!slab || used_ + bytes > kSlabBytes) {
+    slab_ = slab = allocate_resident(kSlabBytes);
+    used_ = 0;
+  }
+  void* data = static_cast<std::byte*>(slab.get()) + used_;
+  used_ += (bytes / kAlignment + 1) * kAlignment;
+  return {data, [slab](void* /*data*/) {}};
+}
+
 void Scratch::grow(size_t bytes) {
   buffer_ = allocate_zeros(bytes);
   bytes_ = bytes;

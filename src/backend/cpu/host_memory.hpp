@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 
 #include "backend/backend.hpp"
 
@@ -11,6 +12,16 @@ Buffer allocate_zeros(size_t bytes);
 
 /// For a buffer that is about to be filled: refused unless the memory is there, and in huge pages where possible.
 Buffer allocate_resident(size_t bytes);
+
+/// Resident buffers, of which the small ones lie side by side in slabs, so that they too get huge pages.
+class Slabs {
+ public:
+  Buffer allocate(size_t bytes);
+
+ private:
+  std::weak_ptr<void> slab_;  ///< It lasts as long as any of its buffers.
+  size_t used_ = 0;
+};
 
 /// Working memory that only grows, so that a repeated run allocates nothing.
 class Scratch {

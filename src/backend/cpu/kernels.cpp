@@ -25,7 +25,7 @@ namespace {
 
 const Kernels* kernels() {
   static const Kernels table = {
-      .target = HWY_TARGET == HWY_AVX3 ? "AVX-512" : (kPortable ? "portable" : hwy::TargetName(HWY_TARGET)),
+      .target = kPortable ? "portable" : hwy::TargetName(HWY_TARGET),
       .panel_rows = kPanelRows,
       .few_rows = kFewRows,
       .decode = decode,
@@ -56,16 +56,45 @@ const Kernels* kernels() {
 #if HWY_ONCE
 namespace impasto::cpu {
 
-std::vector<const Kernels*> supported_kernels() {
-  std::vector<const Kernels*> supported;
-#if HWY_TARGETS & ~HWY_STATIC_TARGET & HWY_AVX3
-  if ((hwy::SupportedTargets() & HWY_AVX3) != 0) supported.push_back(N_AVX3::kernels());
+namespace {
+
+std::vector<Kernels> find_kernels() {
+  std::vector<Kernels> found;
+#ifdef __x86_64__
+  const auto add = [&](const Kernels* floats, const IntegerKernels& integer, const char* target) {
+    found.push_back(*floats);
+    found.back().integer = &integer;
+    found.back().target = target;
+  };
+#if HWY_TARGETS & HWY_AVX3
+  if ((hwy::SupportedTargets() & HWY_AVX3) != 0) {
+    if (has_avx512_vnni()) {
+      if (enable_amx()) add(N_AVX3::kernels(), kAmxKernels, "AMX");
+      add(N_AVX3::kernels(), kAvx512VnniKernels, "AVX-512 VNNI");
+    } else {
+      add(N_AVX3::kernels(), kAvx2Kernels, "AVX-512");
+    }
+  }
 #endif
-#if HWY_TARGETS & ~HWY_STATIC_TARGET & HWY_AVX2
-  if ((hwy::SupportedTargets() & HWY_AVX2) != 0) supported.push_back(N_AVX2::kernels());
+#if HWY_TARGETS & HWY_AVX2
+  if ((hwy::SupportedTargets() & HWY_AVX2) != 0) {
+    if (has_avx_vnni()) add(N_AVX2::kernels(), kAvxVnniKernels, "AVX-VNNI");
+    add(N_AVX2::kernels(), kAvx2Kernels, "AVX2");
+  }
+#endif
 #endif
   // What the compiler may assume of every processor: NEON on Arm, and the portable code on x86.
-  supported.push_back(HWY_STATIC_DISPATCH(kernels)());
+  found.push_back(*HWY_STATIC_DISPATCH(kernels)());
+  return found;
+}
+
+}  // namespace
+
+std::vector<const Kernels*> supported_kernels() {
+  static const std::vector<Kernels> kFound = find_kernels();
+  std::vector<const Kernels*> supported;
+  supported.reserve(kFound.size());
+  for (const Kernels& kernels : kFound) supported.push_back(&kernels);
   return supported;
 }
 

@@ -96,8 +96,11 @@ struct ExponentialSums {
   double weighted = 0;  ///< Of d exp(d).
 };
 
+struct IntegerKernels;
+
 struct Kernels {
   const char* target;
+  const IntegerKernels* integer;  ///< Null where there are none.
   /// The width of the panels that multiply_many reads.
   int panel_rows;
   /// Up to this many rows, multiply_few is the faster product.

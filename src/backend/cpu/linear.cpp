@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/cpu/integer/kernels.hpp"
+
 namespace impasto::cpu {
 namespace {
 
@@ -16,6 +18,16 @@ int balanced_width(int cols, int most, int least, int blocks, int threads) {
   int width = most;
   while (width > least && blocks * divide_up(cols, width) < threads * kTasksEach) width /= 2;
   return width;
+}
+
+int product_width(const LinearOp& op, int blocks, int threads) {
+  const int cols = op.out.cols;
+  const auto forms = HostMatrix::of(op.weight).input_forms();
+  if (std::ranges::all_of(forms, [](InputForm form) { return form.step == 0; })) {
+    return balanced_width(cols, kBlockColumns, kTileColumns, blocks, threads);
+  }
+  const int width = balanced_width(cols, kBlockColumns, kTilePanels * kPanelLanes, blocks, threads);
+  return blocks * divide_up(cols, width) < 2 * threads ? kPanelLanes : width;
 }
 
 /// `y` and `up` are one row's products with the two halves of a gated matrix; `up` is null without a gate.
@@ -46,9 +58,9 @@ void Linear::run(const LinearOp& op, std::span<const RowGroup> groups, std::span
   for (size_t i = 0; i < forms.size(); ++i) prepare(op, sources, forms[i], prepared + i * form_floats_);
 
   const auto blocks = static_cast<int>(blocks_.size());
-  const int width = balanced_width(op.out.cols, kBlockColumns, kTileColumns, blocks, workers_.threads());
+  const int width = product_width(op, blocks, workers_.threads());
   const int runs = divide_up(op.out.cols, width);
-  workers_.for_each(blocks * runs, 3 * kBlockFloats + kDotColumns * padded(op.in.cols), [&](int task, float* scratch) {
+  workers_.for_each(blocks * runs, 4 * kBlockFloats + kDotColumns * padded(op.in.cols), [&](int task, float* scratch) {
     const Block& block = blocks_[task / runs];
     const int first_col = task % runs * width;
     multiply(op, block, prepared + block.offset, first_col, std::min(width, op.out.cols - first_col), scratch);
@@ -72,7 +84,7 @@ size_t Linear::divide_into_blocks(std::span<const RowGroup> groups, int depth) {
   // Room for any grouping of as many rows, so that other routing allocates nothing.
   blocks_.reserve(std::min(all_rows, groups.size() + all_rows / kBlockRows));
   const size_t most_transposed_groups = std::min(groups.size(), all_rows / (kernels.few_rows + 1));
-  return (all_rows + most_transposed_groups * kernels.panel_rows) * spread_stride(depth);
+  return (all_rows + most_transposed_groups * kernels.panel_rows + kSpareRows) * spread_stride(depth);
 }
 
 void Linear::prepare(const LinearOp& op, std::span<const int> sources, InputForm form, float* prepared) {
@@ -88,15 +100,18 @@ void Linear::prepare(const LinearOp& op, std::span<const int> sources, InputForm
     const int first = task % panels * panel_rows;
     const int rows = std::min(panel_rows, block.rows - first);
     if (rows <= 0) return;
-    const Rows normalized =
-        block.transposed ? Rows{scratch, stride} : Rows{prepared + block.offset, stride}.from(first, 0);
+    const bool is_staged = block.transposed || form.step > 0;
+    const Rows target = Rows{prepared + block.offset, stride}.from(first, 0);
+    const Rows normalized = is_staged ? Rows{scratch, form.step > 0 ? 0 : stride} : target;
     for (int i = 0; i < rows; ++i) {
       const int row = block.first_row + first + i;
-      kernels.normalize(op.in.row<float>(sources.empty() ? row : sources[row]), depth, op.norm, normalized[i]);
-      if (form.rounding != Scheme::plain) round_input(form.rounding, {normalized[i], normalized[i] + depth});
-      std::fill(normalized[i] + depth, normalized[i] + padded(depth), 0.0F);
+      float* values = normalized[i];
+      kernels.normalize(op.in.row<float>(sources.empty() ? row : sources[row]), depth, op.norm, values);
+      if (form.rounding != Scheme::plain) round_input(form.rounding, {values, values + depth});
+      std::fill(values + depth, values + padded(depth), 0.0F);
+      if (form.step > 0) kernels.integer->round_row(values, depth, form.step, reinterpret_cast<std::byte*>(target[i]));
     }
-    if (!block.transposed) return;
+    if (!block.transposed || form.step > 0) return;
     std::fill(normalized[rows], normalized[panel_rows], 0.0F);
     float* panel = prepared + block.offset + static_cast<size_t>(first) * depth;
     kernels.transpose(normalized.read_only(), panel_rows, depth, {panel, panel_rows});
@@ -104,20 +119,29 @@ void Linear::prepare(const LinearOp& op, std::span<const int> sources, InputForm
   workers_.for_each(static_cast<int>(blocks_.size()) * panels, static_cast<size_t>(panel_rows) * stride, prepare_panel);
 }
 
+void Linear::multiply_run(const Block& block, const float* in, const MatrixRun& run, Rows out, float* scratch) const {
+  const Kernels& kernels = workers_.kernels();
+  if (const auto* weights = std::get_if<WeightRows>(&run.weights)) {
+    if (block.transposed) return kernels.multiply_many(in, block.rows, *weights, out, scratch);
+    return kernels.multiply_few({in, spread_stride(weights->cols)}, block.rows, *weights, out, scratch);
+  }
+  const auto& panels = std::get<Panels>(run.weights);
+  const auto row_bytes = static_cast<ptrdiff_t>(sizeof(float) * spread_stride(panels.cols));
+  const RoundedRows rounded = {{reinterpret_cast<const std::byte*>(in), row_bytes}, block.rows, run.input.step};
+  if (panels.count() * kPanelLanes == panels.rows) return kernels.integer->multiply(rounded, panels, out);
+  const Rows all_lanes = {scratch, kBlockColumns + kPanelLanes};
+  kernels.integer->multiply(rounded, panels, all_lanes);
+  for (int row = 0; row < block.rows; ++row) std::copy_n(all_lanes[row] + panels.first_lane, panels.rows, out[row]);
+}
+
 void Linear::multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,
                       float* scratch) const {
   const Kernels& kernels = workers_.kernels();
   const auto product = [&](int first_weight_row, Rows out) {
     const HostMatrix& matrix = HostMatrix::of(op.weight);
-    matrix.for_each_run(first_weight_row, cols, [&](const HostMatrix::Part& run, int col) {
+    matrix.for_each_run(first_weight_row, cols, [&](const MatrixRun& run, int col) {
       const auto form = std::ranges::find(matrix.input_forms(), run.input) - matrix.input_forms().begin();
-      const float* in = prepared + form * form_floats_;
-      float* spare = scratch + 2 * kBlockFloats;
-      if (block.transposed) {
-        kernels.multiply_many(in, block.rows, run.weights, out.from(0, col), spare);
-      } else {
-        kernels.multiply_few({in, spread_stride(op.in.cols)}, block.rows, run.weights, out.from(0, col), spare);
-      }
+      multiply_run(block, prepared + form * form_floats_, run, out.from(0, col), scratch + 2 * kBlockFloats);
     });
   };
   const Rows y = {scratch, kBlockColumns};
@@ -150,11 +174,12 @@ void run_mix(Workers& workers, const MixOp& op) {
     const Rows sums = decoded.from(kMixDepth, 0);
     std::fill(decoded[0], sums[rows], 0.0F);
     for (int first = 0; first < table.rows();) {
-      const WeightRows weights = table.rows_from(first, kMixDepth).weights;
-      for (int k = 0; k < weights.rows; ++k) kernels.decode(weights, k, first_col, cols, decoded[k]);
+      const MatrixRun run = table.rows_from(first, kMixDepth);
+      const int depth = run.rows();
+      for (int k = 0; k < depth; ++k) run.decode(kernels, k, first_col, cols, decoded[k]);
       const ConstRows shares = rows_of(op.shares).from(first_row, first).read_only();
-      kernels.multiply_add(shares, rows, weights.rows, decoded.read_only(), cols, sums);
-      first += weights.rows;
+      kernels.multiply_add(shares, rows, depth, decoded.read_only(), cols, sums);
+      first += depth;
     }
     const Rows out = rows_of(op.out).from(first_row, first_col);
     for (int row = 0; row < rows; ++row) kernels.scale(sums[row], op.scale, cols, out[row]);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cpu/host_matrix.hpp"
+#include "backend/cpu/workers.hpp"
 
 namespace impasto::cpu {
 
@@ -33,6 +34,7 @@ class Linear {
   /// Returns the number of floats that the prepared rows take.
   size_t divide_into_blocks(std::span<const RowGroup> groups, int depth);
   void prepare(const LinearOp& op, std::span<const int> sources, InputForm form, float* prepared);
+  void multiply_run(const Block& block, const float* in, const MatrixRun& run, Rows out, float* scratch) const;
   void multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,
                 float* scratch) const;
 

@@ -28,7 +28,7 @@ void run_embed(Workers& workers, const EmbedOp& op) {
       std::fill_n(out, cols, 0.0F);
       return;
     }
-    kernels.decode(HostMatrix::of(op.table).rows_from(id, 1).weights, 0, 0, cols, out);
+    HostMatrix::of(op.table).rows_from(id, 1).decode(kernels, 0, 0, cols, out);
     kernels.scale(out, op.scale, cols, out);
   });
 }

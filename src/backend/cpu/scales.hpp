@@ -17,12 +17,20 @@ T read_unaligned(const std::byte* from) {
   return value;
 }
 
+template <size_t Count>
+std::array<float, Count> tabulate(float (*value_of)(uint8_t)) {
+  std::array<float, Count> values{};
+  for (size_t code = 0; code < Count; ++code) values[code] = value_of(code);
+  return values;
+}
+
 inline const std::array<float, 256>& e4m3_values() {
-  static const auto kValues = [] {
-    std::array<float, 256> values{};
-    for (int code = 0; code < 256; ++code) values[code] = e4m3_to_float(code);
-    return values;
-  }();
+  static const auto kValues = tabulate<256>(e4m3_to_float);
+  return kValues;
+}
+
+inline const std::array<float, 16>& e2m1_values() {
+  static const auto kValues = tabulate<16>(e2m1_to_float);
   return kValues;
 }
 

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <new>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -31,16 +32,19 @@ namespace {
 
 using test::Rig;
 
-// The back ends' own suite runs the table on the fastest target.
-TEST(CpuBackend, PassesTheTableOnEveryOtherTarget) {
-  const std::vector<const Kernels*> targets = supported_kernels();
-  for (size_t i = 1; i < targets.size(); ++i) {
-    for (const DType dtype : {DType::f32, DType::bf16, DType::f16}) {
-      const auto backend = make_backend({.dtype = dtype, .threads = 3}, *targets[i]);
-      EXPECT_EQ(test::check_cases(*backend, dtype), "") << backend->description() << ", " << name_of(dtype);
-    }
-  }
+class OtherTarget : public testing::TestWithParam<std::tuple<size_t, DType>> {};
+
+TEST_P(OtherTarget, PassesTheTable) {
+  const auto [target, dtype] = GetParam();
+  const auto backend = make_backend({.dtype = dtype, .threads = 3}, *supported_kernels()[target]);
+  EXPECT_EQ(test::check_cases(*backend, dtype), "") << backend->description() << ", " << name_of(dtype);
 }
+
+// The back ends' own suite runs the table on the fastest target.
+INSTANTIATE_TEST_SUITE_P(, OtherTarget,
+                         testing::Combine(testing::Range(size_t{1}, supported_kernels().size()),
+                                          testing::Values(DType::f32, DType::bf16, DType::f16)));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(OtherTarget);
 
 /// One of each operation whose division into tasks is not simply by row.
 std::vector<Program> divided_programs(Rig& rig) {
@@ -52,6 +56,9 @@ std::vector<Program> divided_programs(Rig& rig) {
     programs.push_back({.ops = {make_mix(rig, rows, rig.matrix(300, 1100))}});
     programs.push_back(make_experts(rig, {.rows = rows, .width = 210, .inner = 205, .experts = 8, .chosen = 2}));
     programs.push_back(make_attention(rig, {.heads = 6, .kv_heads = 2, .head_size = 24, .sequences = {{900, rows}}}));
+    for (const WeightFormat& format : {WeightFormat::affine(4, 64, DType::bf16), WeightFormat::mxfp8()}) {
+      programs.push_back({.ops = {make_linear(rig, rows, rig.matrix(2 * 1001, 320, format, {}), form)}});
+    }
   }
   return programs;
 }
@@ -75,7 +82,7 @@ std::vector<std::vector<float>> results_on(int threads) {
 
 TEST(CpuBackend, ResultsDoNotDependOnTheThreadCount) {
   const auto alone = results_on(1);
-  ASSERT_EQ(alone.size(), 4 * (1 + 5 + 150));
+  ASSERT_EQ(alone.size(), 6 * (1 + 5 + 150));
   for (const int threads : {2, 7}) EXPECT_TRUE(results_on(threads) == alone) << threads << " threads";
 }
 

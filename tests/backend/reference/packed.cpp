@@ -23,6 +23,16 @@ std::vector<double> uniform_noise(std::span<const double> x, size_t run, double 
   return noise;
 }
 
+/// What an integer product's scale has to cover: each value, and its sum with its neighbour.
+std::vector<double> reaches_of(std::span<const double> x) {
+  std::vector<double> reaches(x.size());
+  for (size_t i = 0; i < x.size(); ++i) {
+    const double neighbour = (i ^ 1) < x.size() ? x[i ^ 1] : 0;
+    reaches[i] = std::max(std::abs(x[i]), std::abs(x[i] + neighbour));
+  }
+  return reaches;
+}
+
 }  // namespace
 
 void Reference::set_matrix(const Matrix* matrix, HeldMatrix held) {
@@ -55,7 +65,7 @@ Reference::ProductInput::Rounded Reference::round(const ProductInput& input, Sch
   }
   const bool may_use_integers = activation_ == DType::f32 && cache_ != DType::f32;  // as only a CPU is
   if (may_use_integers && scheme != Scheme::fp8 && scheme != Scheme::mxfp8) {
-    const Vector noise = uniform_noise(x, 128, 1.0 / 254);
+    const Vector noise = uniform_noise(reaches_of(x), 128, 1.0 / 254);
     for (size_t i = 0; i < x.size(); ++i) rounded.noise[i] = std::hypot(rounded.noise[i], noise[i]);
     rounded.only_ties_differ = false;
   }

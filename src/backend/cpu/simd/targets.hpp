@@ -9,8 +9,9 @@
 #include <limits>
 #include <numbers>
 
-#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/integer/kernels.hpp"
 #include "backend/cpu/scales.hpp"
+#include "backend/cpu/unroll.hpp"
 
 // Each target is a whole compilation of the kernels, which also assume vectors of a size known when compiling.
 #ifdef __x86_64__
@@ -19,7 +20,3 @@
 #define HWY_DISABLED_TARGETS (HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #define HWY_COMPILE_ONLY_STATIC
 #endif
-
-// Arrays of vectors stay in registers only when the loops over them are unrolled.
-#define IMPASTO_UNROLL _Pragma("GCC unroll 16")
-#define IMPASTO_UNROLL_BY_4 _Pragma("GCC unroll 4")
