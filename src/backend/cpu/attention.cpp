@@ -74,8 +74,14 @@ void clear_rows_outside(std::span<const Segment> segments, const Tensor& out) {
 }  // namespace
 
 void Attention::run(const AttentionOp& op, const KvLayout& layout) {
-  workers_.for_each_row(std::max(op.q.rows, op.k ? op.k.rows : 0), 4 * op.q.cols,
+  const int key_rows = op.k ? op.k.rows : 0;
+  encoded_keys_ = key_memory_.reserve<float>(static_cast<size_t>(key_rows) * op.kv_heads * padded(op.head_size));
+  workers_.for_each_row(std::max(op.q.rows, key_rows), 4 * op.q.cols,
                         [&](int row) { rotate_and_store(op, layout, row); });
+  // The keys of neighbouring rows share cache lines, so threads store them head by head.
+  const int runs = divide_up(key_rows, kPageSlots);
+  workers_.for_each_row(op.kv_heads * runs, 4 * std::min(key_rows, kPageSlots) * op.head_size,
+                        [&](int task) { store_keys(op, layout, task / runs, task % runs * kPageSlots); });
   clear_rows_outside(layout.segments, op.out);
   plan(op, layout);
   workers_.for_each(static_cast<int>(pieces_.size()), size_t{2} * kBlockQueries * padded(op.head_size),
@@ -98,19 +104,33 @@ void Attention::rotate_and_store(const AttentionOp& op, const KvLayout& layout, 
   auto* page = static_cast<std::byte*>(layout.pages[layout.slots[row] / kPageSlots]);
   const int slot = layout.slots[row] % kPageSlots;
   const size_t value_bytes = size * size_of(cache_dtype_);
-  const auto scatter = cache_dtype_ == DType::f32 ? scatter_key<4> : scatter_key<2>;
   std::array<float, kMostHeadSize> values{};
   alignas(float) std::array<std::byte, sizeof values> encoded;
   for (int head = 0; head < op.kv_heads; ++head) {
     const HeadPlace place = place_of(op, head, cache_dtype_);
     kernels.normalize(head_of(op.k, op, row, head), size, op.k_norm, values.data());
     rotation.apply(values.data());
-    kernels.encode(values.data(), size, cache_dtype_, encoded.data());
-    scatter(encoded.data(), size, page + place.keys, slot);
+    kernels.encode(values.data(), size, cache_dtype_, encoded_key(op, row, head));
 
     kernels.normalize(head_of(op.v, op, row, head), size, op.v_norm, values.data());
     kernels.encode(values.data(), size, cache_dtype_, encoded.data());
     std::memcpy(page + place.values + slot * value_bytes, encoded.data(), value_bytes);
+  }
+}
+
+std::byte* Attention::encoded_key(const AttentionOp& op, int row, int kv_head) const {
+  return reinterpret_cast<std::byte*>(encoded_keys_ +
+                                      (static_cast<size_t>(row) * op.kv_heads + kv_head) * padded(op.head_size));
+}
+
+void Attention::store_keys(const AttentionOp& op, const KvLayout& layout, int kv_head, int first_row) const {
+  const auto scatter = cache_dtype_ == DType::f32 ? scatter_key<4> : scatter_key<2>;
+  const HeadPlace place = place_of(op, kv_head, cache_dtype_);
+  for (int row = first_row; row < std::min(op.k.rows, first_row + kPageSlots); ++row) {
+    const int slot = layout.slots[row];
+    if (slot < 0) continue;
+    auto* page = static_cast<std::byte*>(layout.pages[slot / kPageSlots]);
+    scatter(encoded_key(op, row, kv_head), op.head_size, page + place.keys, slot % kPageSlots);
   }
 }
 

@@ -29,6 +29,8 @@ class Attention {
   };
 
   void rotate_and_store(const AttentionOp& op, const KvLayout& layout, int row) const;
+  void store_keys(const AttentionOp& op, const KvLayout& layout, int kv_head, int first_row) const;
+  std::byte* encoded_key(const AttentionOp& op, int row, int kv_head) const;
   void plan(const AttentionOp& op, const KvLayout& layout);
   void attend(const AttentionOp& op, const KvLayout& layout, size_t index, float* scratch) const;
   void merge(const AttentionOp& op, const Piece& first) const;
@@ -37,6 +39,8 @@ class Attention {
   DType cache_dtype_;
   std::vector<Piece> pieces_;
   std::vector<int> cut_blocks_;  ///< The first piece of each block that has several.
+  Scratch key_memory_;
+  float* encoded_keys_ = nullptr;
   Scratch sum_memory_;
   Scratch state_memory_;
   Rows partial_sums_;

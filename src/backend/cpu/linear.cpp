@@ -30,6 +30,13 @@ int product_width(const LinearOp& op, int blocks, int threads) {
   return blocks * divide_up(cols, width) < 2 * threads ? kPanelLanes : width;
 }
 
+void read_input_row(const Kernels& kernels, const LinearOp& op, int row, Scheme rounding, float* out) {
+  const int depth = op.in.cols;
+  kernels.normalize(op.in.row<float>(row), depth, op.norm, out);
+  if (rounding != Scheme::plain) round_input(rounding, {out, out + depth});
+  std::fill(out + depth, out + padded(depth), 0.0F);
+}
+
 /// `y` and `up` are one row's products with the two halves of a gated matrix; `up` is null without a gate.
 void finish_row(const Kernels& kernels, const LinearOp& op, float* y, float* up, int first_col, int cols, float* out) {
   if (op.bias) {
@@ -88,35 +95,34 @@ size_t Linear::divide_into_blocks(std::span<const RowGroup> groups, int depth) {
 }
 
 void Linear::prepare(const LinearOp& op, std::span<const int> sources, InputForm form, float* prepared) {
+  constexpr int kIntegerTaskRows = 4;
   const Kernels& kernels = workers_.kernels();
   const int depth = op.in.cols;
   const int stride = spread_stride(depth);
-  const int panel_rows = kernels.panel_rows;
-  int panels = 0;
-  for (const Block& block : blocks_) panels = std::max(panels, divide_up(block.rows, panel_rows));
+  const int task_rows = form.step > 0 ? kIntegerTaskRows : kernels.panel_rows;
+  int tasks_each = 0;
+  for (const Block& block : blocks_) tasks_each = std::max(tasks_each, divide_up(block.rows, task_rows));
 
-  const auto prepare_panel = [&](int task, float* scratch) {
-    const Block& block = blocks_[task / panels];
-    const int first = task % panels * panel_rows;
-    const int rows = std::min(panel_rows, block.rows - first);
+  const auto prepare_rows = [&](int task, float* scratch) {
+    const Block& block = blocks_[task / tasks_each];
+    const int first = task % tasks_each * task_rows;
+    const int rows = std::min(task_rows, block.rows - first);
     if (rows <= 0) return;
-    const bool is_staged = block.transposed || form.step > 0;
     const Rows target = Rows{prepared + block.offset, stride}.from(first, 0);
-    const Rows normalized = is_staged ? Rows{scratch, form.step > 0 ? 0 : stride} : target;
+    const Rows floats = block.transposed || form.step > 0 ? Rows{scratch, stride} : target;
     for (int i = 0; i < rows; ++i) {
       const int row = block.first_row + first + i;
-      float* values = normalized[i];
-      kernels.normalize(op.in.row<float>(sources.empty() ? row : sources[row]), depth, op.norm, values);
-      if (form.rounding != Scheme::plain) round_input(form.rounding, {values, values + depth});
-      std::fill(values + depth, values + padded(depth), 0.0F);
-      if (form.step > 0) kernels.integer->round_row(values, depth, form.step, reinterpret_cast<std::byte*>(target[i]));
+      read_input_row(kernels, op, sources.empty() ? row : sources[row], form.rounding, floats[i]);
+      if (form.step > 0)
+        kernels.integer->round_row(floats[i], depth, form.step, reinterpret_cast<std::byte*>(target[i]));
     }
     if (!block.transposed || form.step > 0) return;
-    std::fill(normalized[rows], normalized[panel_rows], 0.0F);
+    std::fill(floats[rows], floats[task_rows], 0.0F);
     float* panel = prepared + block.offset + static_cast<size_t>(first) * depth;
-    kernels.transpose(normalized.read_only(), panel_rows, depth, {panel, panel_rows});
+    kernels.transpose(floats.read_only(), task_rows, depth, {panel, task_rows});
   };
-  workers_.for_each(static_cast<int>(blocks_.size()) * panels, static_cast<size_t>(panel_rows) * stride, prepare_panel);
+  workers_.for_each(static_cast<int>(blocks_.size()) * tasks_each, static_cast<size_t>(task_rows) * stride,
+                    prepare_rows);
 }
 
 void Linear::multiply_run(const Block& block, const float* in, const MatrixRun& run, Rows out, float* scratch) const {

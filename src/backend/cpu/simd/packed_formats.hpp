@@ -60,21 +60,30 @@ struct E2m1Codes {
   }
 };
 
-/// Reads a code as the float16 with the same fields, which is 256 times smaller.
-struct E4m3Codes {
-  HWY_INLINE Vec operator()(const std::byte* from, int /*first_bit*/, Vec scale, Vec /*bias*/) const {
+/// A format, as in formats.hpp. It reads an E4M3 code as the float16 with the same fields, which is smaller.
+struct Float8 {
+  static constexpr float kShrinkage = 256;
+
+  static constexpr ptrdiff_t bytes(ptrdiff_t count) { return count; }
+  static HWY_INLINE Vec load(const std::byte* row, ptrdiff_t index) {
     if constexpr (kPortable) {  // Highway's portable conversion knows no NaN.
       std::array<float, kLanes> lanes;
-      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = e4m3_values()[static_cast<uint8_t>(from[lane])];
-      return hn::Mul(load(lanes.data()), scale);
+      for (int i = 0; i < kLanes; ++i) lanes[i] = e4m3_values()[static_cast<uint8_t>(row[index + i])] / kShrinkage;
+      return hn::LoadU(kFloats, lanes.data());
     } else {
       const hn::Rebind<int16_t, Floats> shorts;
-      const auto codes = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(from));
+      const auto codes = hn::LoadU(hn::Rebind<int8_t, Floats>(), reinterpret_cast<const int8_t*>(row + index));
       const auto fields = hn::ShiftLeft<7>(hn::PromoteTo(shorts, codes));
       // The exponent's top bit holds a copy of the sign. This clears it, but sets it for a NaN, whose ones carry.
       const auto half = hn::Xor(fields, hn::And(hn::Add(fields, hn::Set(shorts, 0x80)), hn::Set(shorts, 0x4000)));
-      return hn::Mul(hn::PromoteTo(kFloats, hn::BitCast(kHalfFloats, half)), hn::Mul(scale, splat(256)));
+      return hn::PromoteTo(kFloats, hn::BitCast(kHalfFloats, half));
     }
+  }
+};
+
+struct E4m3Codes {
+  HWY_INLINE Vec operator()(const std::byte* from, int /*first_bit*/, Vec scale, Vec /*bias*/) const {
+    return hn::Mul(Float8::load(from, 0), hn::Mul(scale, splat(Float8::kShrinkage)));
   }
 };
 

@@ -105,8 +105,21 @@ void multiply_decoded_dots(ConstRows in, int rows, const WeightRows& weights, Ro
   }
 }
 
+/// With one scale for each row, the codes are multiplied as they are, and the results scaled.
+template <int Width, int Height>
+void multiply_float8_dots(ConstRows in, int rows, const WeightRows& weights, Rows out) {
+  multiply_dots<Float8, Width, Height>(in, rows, weights, out);
+  for (int col = 0; col < weights.rows; ++col) {
+    const float scale = scale_at(weights.format, weights.scales, col) * weights.factor * Float8::kShrinkage;
+    for (int row = 0; row < rows; ++row) out[row][col] *= scale;
+  }
+}
+
 template <int Width, int Height>
 void multiply_few_by(ConstRows in, int rows, const WeightRows& weights, Rows out, float* scratch) {
+  if (!kPortable && weights.format.scheme == Scheme::fp8 && weights.format.group == 0) {
+    return multiply_float8_dots<Width, Height>(in, rows, weights, out);
+  }
   if (weights.format.is_packed()) return multiply_decoded_dots<Width, Height>(in, rows, weights, out, scratch);
   with_format(weights.format.dtype,
               [&](auto format) HWY_ATTR { multiply_dots<decltype(format), Width, Height>(in, rows, weights, out); });
