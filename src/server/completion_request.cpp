@@ -178,6 +178,9 @@ CompletionRequest read_text_request(Field body, const Model& model, const Server
   }
   end_request(body, request);
   for (const Field& prompt : prompts) request.prompts.push_back(read_prompt(prompt, model.processor(), echoes));
+  if (const std::optional<std::string> text = std::exchange(request.options.negative_prompt, {})) {
+    request.negative_prompt = model.processor().encode(*text, true);
+  }
   return request;
 }
 

@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
 #include "server/guard.hpp"
+#include "server/music.hpp"
 #include "server/page.hpp"
 
 namespace impasto::server {
@@ -44,6 +45,7 @@ Service::Service(const Model& model, ServerOptions options)
       admission_(options_.max_running + options_.max_queued),
       completions_(model, options_, metrics_) {
   if (options_.model_names.empty()) options_.model_names = {model.info().model_type};
+  if (options_.music) planner_.emplace(model);
 }
 
 const Service::Route* Service::find_route(std::string_view path) {
@@ -56,6 +58,7 @@ const Service::Route* Service::find_route(std::string_view path) {
       {"GET", "/v1/models/*", &Service::show_model},
       {"POST", "/v1/chat/completions", &Service::chat},
       {"POST", "/v1/completions", &Service::complete},
+      {"POST", "/v1/music/*", &Service::plan_music},
   });
   for (const Route& route : kRoutes) {
     const std::string_view stem = route.path.substr(0, route.path.find('*'));
@@ -158,6 +161,13 @@ void Service::show_model(Call& call) {
 void Service::chat(Call& call) { answer(call, read_chat_request(admit(call), model_, options_)); }
 
 void Service::complete(Call& call) { answer(call, read_text_request(admit(call), model_, options_)); }
+
+void Service::plan_music(Call& call) {
+  if (!planner_) throw ApiError(404, "this server plans no music; start it with --music and a planner for its model");
+  Field body = admit(call);
+  served_name(body.take_text("model"), options_);
+  answer_music(*planner_, call.rest, std::move(body), call.exchange, *call.ticket);
+}
 
 void Service::answer(Call& call, const CompletionRequest& request) {
   call.ticket->grow_to(request.replies());

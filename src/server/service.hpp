@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "impasto/music.hpp"
 #include "impasto/server.hpp"
 #include "server/admission.hpp"
 #include "server/api_error.hpp"
@@ -48,6 +49,7 @@ class Service final : public HttpHandler {
   void show_model(Call& call);
   void chat(Call& call);
   void complete(Call& call);
+  void plan_music(Call& call);
   void answer(Call& call, const CompletionRequest& request);
 
   Model model_;
@@ -56,6 +58,7 @@ class Service final : public HttpHandler {
   Admission admission_;
   Metrics metrics_;
   Completions completions_;
+  std::optional<music::Planner> planner_;
 };
 
 }  // namespace impasto::server

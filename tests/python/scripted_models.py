@@ -39,6 +39,7 @@ TOOLS = [
 SCRIPTS = ["prose", "thought", "calls", "wrong_call"]
 THINKING = {"thought", "calls"}
 HIDDEN, HEAD = 64, 16
+CANVAS = 8  # so short that a cue in its noise is too near to be obeyed
 
 
 class Qwen:
@@ -107,8 +108,9 @@ def attention_for(tokenizer, style, lead):
     for index, (script, text) in enumerate(texts_of(style).items()):
         embedding[tokenizer.token_to_id(f"<|{script}|>"), index] = 1
         before = tokenizer.encode(f"<|{script}|>" + style.after_cue(script in THINKING)).ids
-        lines.append((before + tokenizer.encode(text).ids)[lead:])
-    heads = (max(map(len, lines)) + 16) // 8 * 8
+        assert len(before) >= CANVAS
+        lines.append((len(before) - lead, tokenizer.encode(text).ids))
+    heads = (max(start + len(ids) for start, ids in lines) + 16) // 8 * 8
 
     # The cosines of five frequencies add up to 5 at the head's own distance, and to less than 4.5 at any other.
     angles = -np.outer(np.arange(heads), 1e4 ** -(np.arange(5) / 8))
@@ -119,8 +121,8 @@ def attention_for(tokenizer, style, lead):
     values = np.zeros((HEAD, HIDDEN))
     values[:cues, :cues] = np.eye(cues)
     out = np.zeros((HIDDEN, heads, HEAD))
-    for index, line in enumerate(lines):
-        out[:, :, index] = 100 * codes[line + [tokenizer.token_to_id(style.end)] * (heads - len(line))].T
+    for index, (start, ids) in enumerate(lines):
+        out[:, start:, index] = 100 * codes[ids + [tokenizer.token_to_id(style.end)] * (heads - start - len(ids))].T
     weights = {"q_proj": queries.reshape(-1, HIDDEN), "k_proj": keys, "v_proj": values}
     weights |= {"o_proj": out.reshape(HIDDEN, -1), "q_norm": np.full(HEAD, 400), "k_norm": np.ones(HEAD)}
     return embedding, {f"self_attn.{name}.weight": weight for name, weight in weights.items()}, heads
@@ -158,7 +160,7 @@ def gemma_layout(trunk, attention, sizes):
     encoder = {f"model.encoder.language_model.layers.{index}.layer_scalar": np.ones(1) for index in range(2)}
     text = {"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "global_head_dim": HEAD}
     text |= {"num_experts": 2, "top_k_experts": 1, "moe_intermediate_size": 8, "sliding_window": 128}
-    config = {"model_type": "diffusion_gemma", "canvas_length": 16, "text_config": sizes | text}
+    config = {"model_type": "diffusion_gemma", "canvas_length": CANVAS, "text_config": sizes | text}
     return config, prefixed("model.decoder", decoder) | encoder
 
 

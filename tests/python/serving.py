@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import os
 import signal
 import subprocess
 import tempfile
@@ -9,6 +10,8 @@ import time
 from urllib.parse import urlsplit
 
 from product import flags
+
+IS_THOROUGH = bool(os.environ.get("IMPASTO_THOROUGH"))  # the full load, and replies cut at every length
 
 
 def wait_until(condition, seconds=60):

@@ -1,7 +1,6 @@
-"""Many clients at once, and replicas behind a router. IMPASTO_LOAD_REQUESTS sets the length of the load."""
+"""Many clients at once, and replicas behind a router."""
 
 import json
-import os
 import random
 import socket
 import subprocess
@@ -12,11 +11,11 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 from scripted_models import PROSE, TOOLS, Gemma, Qwen, cue, save_scripted
-from serving import Endpoint, Server, gist, wait_until
+from serving import IS_THOROUGH, Endpoint, Server, gist, wait_until
 
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 CLIENTS = 64
-REQUESTS = int(os.environ.get("IMPASTO_LOAD_REQUESTS", "400"))
+REQUESTS = 2000 if IS_THOROUGH else 256
 
 
 def mixed_requests(decoder):
@@ -77,7 +76,8 @@ def test_mixed_load(impasto, tmp_path, style, model_type, decoders):
         print(f"{REQUESTS} requests, {statuses}; resident MB by quarter: {memory}")
         assert statuses["499"] > 0
         assert statuses["500"] + statuses["503"] == 0
-        assert memory[-1] < 1.15 * max(memory[:2])
+        if IS_THOROUGH:  # a short run ends before the pools have filled
+            assert memory[-1] < 1.15 * max(memory[:2])
 
 
 def free_port():

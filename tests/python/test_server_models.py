@@ -35,7 +35,7 @@ def called_place(server):
     """None of these models has a template with tools, so they get them as text."""
     tools = [{"type": "function", "function": {"name": "visit", "parameters": Place.model_json_schema()}}]
     choice = {"type": "function", "function": {"name": "visit"}}
-    reply = ask(server, "Visit Paris.", tools=tools, tool_choice=choice, max_tokens=64)
+    reply = ask(server, "Visit Paris.", tools=tools, tool_choice=choice, max_tokens=48)
     [call] = reply.choices[0].message.tool_calls
     assert call.function.name == "visit"
     return Place.model_validate_json(call.function.arguments)
@@ -43,7 +43,7 @@ def called_place(server):
 
 @pytest.fixture(scope="module")
 def smollm(impasto):
-    with Server(impasto, SMOLLM, dtype="float32", threads=0) as server:
+    with Server(impasto, SMOLLM, dtype="float32") as server:
         yield server
 
 
@@ -68,6 +68,7 @@ def test_chat_equals_the_command_line(impasto, smollm):
     assert reply.usage.total_tokens == expected["total_tokens"]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_plain_completions(smollm):
     with smollm.client() as client:
         prompts = ["One, two, three,", "Monday, Tuesday,"]
@@ -95,6 +96,8 @@ def test_guidance_equals_the_command_line(impasto, smollm):
     options = {"cfg_scale": 4, "negative_prompt": QUESTION, "max_tokens": 6}
     guided = ask(smollm, "Name a city.", extra_body=options).choices[0].message.content
     assert guided == impasto.generate(SMOLLM, "Name a city.", dtype="float32", **options)["text"]
+    raw = smollm.post("/v1/completions", options | {"prompt": "A city:"})["choices"][0]["text"]
+    assert raw == impasto.generate(SMOLLM, "A city:", raw=True, dtype="float32", **options)["text"]
     assert guided != ask(smollm, "Name a city.", max_tokens=6).choices[0].message.content
 
 

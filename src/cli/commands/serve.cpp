@@ -104,6 +104,7 @@ void define(const Flags& flags) {
   flags.value("--api-key", command->api_key, fmt::format("What clients must send (default: ${})", kKeyVariable));
   flags.words("--allow-host", Words::many, "Names by which it is reached, when it has no key; * is any").takes("NAME");
   flags.words("--allow-origin", Words::many, "Web pages that may use it; * is any").takes("URL");
+  flags.toggle("--music", server.music, "Also serves the modes of a music planner");
   add_limit_flags(flags, server);
   flags.value("--drain-timeout", command->drain_seconds, "Seconds that requests get after SIGTERM").shows_default();
   flags.toggle("--quiet", command->quiet, "Logs no requests");
