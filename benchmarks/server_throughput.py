@@ -2,8 +2,8 @@
 """Times `impasto serve` through HTTP under concurrent streams, alone or beside llama-server.
 
 Each client sends its next request when its last one ends. Prompts are random tokens, so that no cache helps, and stop
-tokens are ignored. The figure is output tokens over the whole time, the reading of the prompts included. The servers take
-turns to go first. A bare config.json is served with random weights and a made-up tokenizer of the same size.
+tokens are ignored. The figure is output tokens over the whole time, the reading of the prompts included. The servers
+take turns to go first. A bare config.json is served with random weights and a made-up tokenizer of the same size.
 """
 
 import argparse

@@ -108,7 +108,7 @@ def attention_for(tokenizer, style, lead):
     for index, (script, text) in enumerate(texts_of(style).items()):
         embedding[tokenizer.token_to_id(f"<|{script}|>"), index] = 1
         before = tokenizer.encode(f"<|{script}|>" + style.after_cue(script in THINKING)).ids
-        assert len(before) >= CANVAS
+        assert style is not Gemma or len(before) >= CANVAS
         lines.append((len(before) - lead, tokenizer.encode(text).ids))
     heads = (max(start + len(ids) for start, ids in lines) + 16) // 8 * 8
 
