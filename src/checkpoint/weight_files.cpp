@@ -47,7 +47,8 @@ void WeightFiles::add_file(const std::filesystem::path& path) {
            quote(stored.name), quote(files_[first->second.file].path().filename().string()), quote(path.string()));
     }
     Entry& entry = entries_[stored.name];
-    if (const auto dtype = float_type(stored.type)) entry.floats = {stored.bytes.data(), *dtype, stored.shape};
+    const void* data = stored.bytes.data();
+    if (const auto dtype = float_type(stored.type)) entry.floats = {data, *dtype, stored.shape};
     entry.raw = std::move(stored);
     entry.file = files_.size() - 1;
   }

@@ -249,9 +249,9 @@ void encode_row(const WeightFormat& format, std::span<const float> values, std::
 }
 
 void round_input(Scheme scheme, std::span<float> values) {
-  const WeightFormat format = scheme == Scheme::fp8     ? WeightFormat::fp8(DType::f32)
-                              : scheme == Scheme::mxfp8 ? WeightFormat::mxfp8()
-                                                        : WeightFormat::nvfp4();
+  WeightFormat format = WeightFormat::nvfp4();
+  if (scheme == Scheme::fp8) format = WeightFormat::fp8(DType::f32);
+  if (scheme == Scheme::mxfp8) format = WeightFormat::mxfp8();
   const auto cols = static_cast<int>(values.size());
   std::vector<std::byte> bytes(format.row_bytes(cols));
   std::byte* scales = bytes.data() + format.code_bytes(cols);

@@ -178,7 +178,7 @@ def test_a_memory_budget_names_the_setting_that_fits(impasto, originals):
 
 
 def test_a_model_over_the_budget_falls_back_to_the_cpu(impasto_cuda, originals):
-    words = flags(model=originals["llama"], prompt="Hi", max_tokens=1, memory_budget="1MB")
+    words = flags(model=originals["llama"], prompt="Hi", max_tokens=1, memory_budget="500kB")
     done = impasto_cuda.run("generate", *words)
     assert done.returncode == 0
     assert "Using the CPU: the weights need" in done.stderr.decode()
