@@ -30,10 +30,10 @@ void tidy(const RequestRow& row, const std::optional<Number>& number) {
 void tidy(const RequestRow& /*row*/, const std::vector<uint64_t>& /*seeds*/) {}
 
 void tidy(const RequestRow& row, std::string& text) {
-  constexpr size_t kMostBytes = 1'500'000;
-  if (text.size() > kMostBytes) {
+  const size_t most_bytes = row.name == "genres_vocab" ? 16'000'000 : 1'000'000;
+  if (text.size() > most_bytes) {
     fail(ErrorKind::invalid_argument, "{} has {}, over the limit of {}; shorten it", row.name,
-         format_bytes(text.size()), format_bytes(kMostBytes));
+         format_bytes(text.size()), format_bytes(most_bytes));
   }
   require_utf8(text, row.name);
   if (text.find('\0') != std::string::npos) {

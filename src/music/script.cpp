@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -64,16 +65,35 @@ ValueRule free_genres_rule(const Tokens& tokens) {
           .ends_before = [](std::string_view favorite) { return favorite == "\n"; }};
 }
 
+/// How the lines that start with `text` go on, as far as their next space.
+std::optional<grammar::Matcher> next_word(const Tokens& tokens, const std::vector<std::string>& lines,
+                                          std::string_view text) {
+  std::set<std::string_view> words;
+  for (const std::string_view line : lines) {
+    if (line.size() == text.size() || !line.starts_with(text)) continue;
+    const std::string_view rest = line.substr(text.size());
+    words.insert(rest.substr(0, rest.find(' ', 1)));
+  }
+  if (words.empty()) return std::nullopt;
+  return grammar::Matcher(Grammar::choice(std::vector<std::string>(words.begin(), words.end())), tokens.prose());
+}
+
+/// Upstream's list has 180,000 lines, so it is compiled a word at a time.
 ValueRule listed_genres_rule(const Tokens& tokens, std::string_view list) {
-  std::vector<std::string> choices;
+  std::vector<std::string> lines;
   int most_bytes = 0;
   for (const std::string_view line : lines_of(list)) {
     const std::string genre = bpe::to_lowercase(on_one_line(line));
     if (genre.empty() || genre.starts_with('#')) continue;
-    most_bytes = std::max(most_bytes, static_cast<int>(choices.emplace_back(fmt::format(" {}\n", genre)).size()));
+    most_bytes = std::max(most_bytes, static_cast<int>(lines.emplace_back(fmt::format(" {}\n", genre)).size()));
   }
-  if (choices.empty()) fail(ErrorKind::invalid_argument, "genres_vocab lists no genre; give one on each line");
-  return {.matcher = grammar::Matcher(Grammar::choice(choices), tokens.prose()), .most_tokens = most_bytes};
+  std::optional<grammar::Matcher> first = next_word(tokens, lines, "");
+  if (!first) fail(ErrorKind::invalid_argument, "genres_vocab lists no genre; give one on each line");
+  return {.matcher = std::move(*first),
+          .most_tokens = most_bytes,
+          .next_matcher = [&tokens, lines = std::move(lines)](std::string_view text) {
+            return next_word(tokens, lines, text);
+          }};
 }
 
 class ScriptWriter {

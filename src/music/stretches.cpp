@@ -67,6 +67,13 @@ class RuledValue : public Stretch {
   void take(Token token) override {
     state_ = rule_.matcher.step(state_, token);
     ++count_;
+    if (!rule_.next_matcher) return;
+    text_ += tokens_->tokenizer().bytes(token);
+    if (!rule_.matcher.is_accepting(state_)) return;
+    if (std::optional<grammar::Matcher> next = rule_.next_matcher(text_)) {
+      rule_.matcher = std::move(*next);
+      state_ = rule_.matcher.start();
+    }
   }
 
   int most_tokens() const override {
@@ -80,6 +87,7 @@ class RuledValue : public Stretch {
   grammar::State state_;
   std::vector<uint32_t> mask_;
   int count_ = 0;
+  std::string text_;
 };
 
 class FreeText : public Stretch {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -49,6 +51,8 @@ struct ValueRule {
   bool starts_with_likeliest = false;
   /// Whether the value, which is complete but could go on, ends since this is the model's favorite.
   bool (*ends_before)(std::string_view favorite) = nullptr;
+  /// For a rule too large to compile whole. Where the matcher accepts, the one for what may follow the text so far.
+  std::function<std::optional<grammar::Matcher>(std::string_view text)> next_matcher;
 };
 
 std::unique_ptr<Stretch> ruled_value(const Tokens& tokens, ValueRule rule);

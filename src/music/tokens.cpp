@@ -58,7 +58,7 @@ std::shared_ptr<const grammar::Vocabulary> Tokens::prose() const {
     std::vector<Token> banned = stops_;
     for (Token code = codes_.all.first; code < codes_.all.end; ++code) banned.push_back(code);
     for (const std::string_view spelling : {std::string_view("`"), kThink, kThinkEnd}) {
-      if (const std::optional<Token> token = find_token(*model_, spelling)) banned.push_back(*token);
+      if (const std::vector<Token> lone = encode(spelling); lone.size() == 1) banned.push_back(lone.front());
     }
     prose_ = make_vocabulary(tokenizer(), size(), banned);
   });
