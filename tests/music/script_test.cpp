@@ -52,7 +52,10 @@ class WishfulModel : public ReplyListener, public Redrawer {
   }
 
   RowSummary replace(int /*query*/, std::span<const float> /*logits*/) override { return {}; }
-  bool on_token(Token /*token*/, bool /*is_stop*/, std::span<const float> /*logits*/) override { return false; }
+  bool on_token(Token /*token*/, bool /*is_stop*/, const RowSummary& /*source*/,
+                std::span<const float> /*logits*/) override {
+    return false;
+  }
   void on_draft(std::span<const DraftPosition> /*positions*/, int /*step*/, int /*total_steps*/) override {}
   void on_block_end() override {}
 
@@ -160,7 +163,7 @@ TEST(Script, GenresComeFromTheListIfThereIsOne) {
 }
 
 TEST(Script, WithoutConstraintsTheReasoningIsFree) {
-  WishfulModel model({{"", "x</think>y"}});
+  WishfulModel model(WishfulModel::Wishes{{"", "x</think>y"}});
   EXPECT_EQ(model.write({.use_constrained_decoding = false}, Sequel::codes), "\nx</think><|im_end|>");
 }
 

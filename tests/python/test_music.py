@@ -93,8 +93,8 @@ def test_yaml_equals_pyyaml_and_parses_back(build_dir):
 def test_added_tokens_match_as_in_tokenizers(impasto, tiny):
     rng = random.Random(0)
     text = "".join(f"<|audio_code_{rng.randrange(66000)}|>" for _ in range(3000)) + "keyscale: G major"
-    done = impasto.run("tokenize", "--model", tiny.folder, text)
-    ours = [int(word) for word in re.findall(r"\d+", done.stdout.decode())]
+    done = impasto.run("tokenize", "--model", tiny.folder, "--file", "-", input=text.encode())
+    ours = json.loads(done.stdout)
     assert ours == tiny.encode(text)
     assert ours[-5:] == [10563, 2246, 25, 479, 3598]
 
