@@ -26,6 +26,8 @@ std::shared_ptr<const LoadedPlanner> load_planner(PlannerOptions options) {
   choose_among_planners(options.load.source);
   // The audio stage may have filled the GPU, and a slow plan is better than none.
   if (options.load.device == Device::cuda) options.load.device = Device::automatic;
+  constexpr uint64_t kAudioStageBytes = uint64_t{2} << 30;
+  if (options.load.memory_budget == 0 && options.load.gpu_reserve == 0) options.load.gpu_reserve = kAudioStageBytes;
   auto planner = std::make_shared<const LoadedPlanner>(Model::load(options.load));
   if (options.offload_to_cpu) planner->model.offload();
   return planner;
