@@ -4,7 +4,7 @@
     examples/music_to_wav.py --output song.wav --caption "A slow piano ballad" --lyrics-file words.txt --duration 60
 
 Flags that are not listed here are passed on to `impasto music generate`. The planner has left the GPU before the audio
-stage is loaded, so each needs only to fit by itself. It needs `pip install diffusers transformers accelerate`.
+stage is loaded, so each needs only to fit by itself. It needs diffusers 0.43 or later, and transformers.
 """
 
 import argparse
@@ -56,7 +56,7 @@ def main() -> None:
 
     songs = plan(arguments.impasto, flags)
     device, dtype = ("cuda", torch.bfloat16) if torch.cuda.is_available() else ("cpu", torch.float32)
-    pipeline = AceStepPipeline.from_pretrained(arguments.audio_model, torch_dtype=dtype).to(device)
+    pipeline = AceStepPipeline.from_pretrained(arguments.audio_model, dtype=dtype).to(device)
     for number, song in enumerate(songs, 1):
         audio = pipeline(**song, generator=torch.Generator().manual_seed(arguments.audio_seed)).audios[0]
         path = output if number == 1 else output.with_stem(f"{output.stem}-{number}")

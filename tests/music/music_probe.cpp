@@ -1,6 +1,6 @@
 // Reads one JSON object and prints a list of results.
 //   {"captions": [...]}: each caption's YAML, and the caption that the parser reads back from it.
-//   {"model": ..., "device": ..., "float32": ..., "bits8": ..., "together": N, "calls": [{"mode": ..., "request":
+//   {"model": ..., "device": ..., "float32": ..., "together": N, "calls": [{"mode": ..., "request":
 //   {...}}]}: each call's result, with N of them running at a time.
 
 #include <atomic>
@@ -29,8 +29,7 @@ json run_calls(const json& job) {
   const auto planner = music::Planner::load(
       {.load = {.source = {.model = job.at("model")},
                 .device = job.at("device") == "cuda" ? Device::cuda : Device::cpu,
-                .dtype = job.value("float32", false) ? Precision::float32 : Precision::automatic,
-                .quantize = job.value("bits8", false) ? Quantization::bits8 : Quantization::none}});
+                .dtype = job.value("float32", false) ? Precision::float32 : Precision::automatic}});
   const json& calls = job.at("calls");
   std::vector<json> results(calls.size());
   std::atomic<size_t> next = 0;

@@ -16,9 +16,17 @@ namespace {
 using test::refuses;
 using test::tiny_planner;
 
+/// Random logits are nearly flat. At this temperature the model and the seed both matter.
+constexpr float kCold = 0.01F;
+
 /// A random model never ends a caption, so these plans have none.
 Request short_song(uint64_t seed = 1) {
-  return {.caption = "A waltz", .use_cot_caption = false, .max_duration = 12, .cfg_scale = 2, .seed = seed};
+  return {.caption = "A waltz",
+          .use_cot_caption = false,
+          .max_duration = 12,
+          .codes_temperature = kCold,
+          .cfg_scale = 2,
+          .seed = seed};
 }
 
 Song generate(const Request& request, const Planner& planner = tiny_planner()) {
@@ -45,6 +53,7 @@ TEST(Planner, WritesFiveCodesForEachSecond) {
 TEST(Planner, ThePlanIsIndependentOfGuidance) {
   Request request = short_song();
   request.use_cot_caption = true;
+  request.metadata_temperature = kCold;
   const Song guided = generate(request);
   request.cfg_scale = 1;
   const Song unguided = generate(request);
@@ -93,7 +102,6 @@ TEST(Planner, TheUsersValuesReachTheYamlAndTheResult) {
     Request raw = request;
     raw.prompt = build_codes_prompt(request, song.metadata);
     raw.phase = "codes";
-    raw.temperature = 0.85F;
     EXPECT_NE(raw.prompt.find("\nlanguage: pa\n"), std::string::npos);
     EXPECT_EQ(tiny_planner().complete(raw).codes, song.codes.front());
   }
@@ -134,7 +142,7 @@ TEST(Planner, NeverDrawsBeyondTheCodebook) {
 
 TEST(Planner, RequestFiftyEqualsRequestOneInTheSameMemory) {
   Request request = short_song();
-  request.temperature = 0;
+  request.metadata_temperature = kCold;
   const Song first = generate(request);
   for (int count = 2; count < 50; ++count) {
     generate({.caption = std::to_string(count), .use_cot_metas = false, .max_tokens = 3, .cfg_scale = 2, .batch = 2});

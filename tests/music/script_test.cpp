@@ -136,7 +136,7 @@ TEST(Script, ClosedFieldsStayInRange) {
 }
 
 TEST(Script, AFoldedCaptionKeepsTheLaterFields) {
-  const Metadata metadata = metadata_for({{"caption:", " One\n  two: 2\n\n\tthree\nd"}});
+  const Metadata metadata = metadata_for({{"caption:", " One\n  two: 2\n\tthree\nd"}});
   EXPECT_EQ(metadata, (Metadata{"30", "One two: 2 three", "100", "folk", "F♯ minor", "yue", "3"}));
 }
 

@@ -34,7 +34,7 @@ void write_tiny_planner(const std::filesystem::path& folder, int codes) {
   std::ofstream(folder / "config.json") << fmt::format(
       R"({{"model_type": "qwen3", "architectures": ["Qwen3Model"], "hidden_size": 16, "intermediate_size": 32, )"
       R"("num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16, )"
-      R"("tie_word_embeddings": true, "eos_token_id": 258, "max_position_embeddings": {}, "vocab_size": {}}})",
+      R"("tie_word_embeddings": false, "eos_token_id": 258, "max_position_embeddings": {}, "vocab_size": {}}})",
       kPlannerContext, kBytes + added.size());
 }
 

@@ -132,14 +132,22 @@ def test_guided_codes_equal_transformers(on_device, tiny, settings):
         history.append(token)
 
 
-def best_closed_value(tiny, prompt, name, values):
-    """Greedy decoding through the tree of the values' canonical tokens."""
+def forced(tiny, text):
+    """Piece by piece, the longest start that is one token."""
+    size = max(size for size in range(1, len(text) + 1) if len(tiny.encode(text[:size])) == 1)
+    return tiny.encode(text[:size]) + (forced(tiny, text[size:]) if text[size:] else [])
+
+
+def add_field(tiny, tokens, name, values):
+    """Decodes greedily through the tree of the values' canonical tokens, and returns the value."""
     skipped = len(tiny.encode(f"{name}:"))
     paths = [tiny.encode(f"{name}: {value}")[skipped:] + tiny.encode("\n") for value in values]
+    tokens += forced(tiny, f"{name}:")
     taken = []
     while taken not in paths:
-        row = tiny.after(f"{prompt}{name}:", taken)[-1]
+        row = tiny.logits(tokens + taken, len(tokens + taken))[0].numpy()
         taken.append(max((path[len(taken)] for path in paths if path[: len(taken)] == taken), key=row.__getitem__))
+    tokens += taken
     return tiny.tokenizer.decode(taken).strip()
 
 
@@ -151,13 +159,14 @@ def test_closed_fields_follow_transformers(impasto, tiny):
 
     keys = [f"{note}{sign} {scale}" for note in "ABCDEFG" for sign in ["", *"#b♯♭"] for scale in ("major", "minor")]
     fields = {"bpm": range(30, 301), "duration": range(10, 601), "keyscale": keys, "language": LANGUAGES.split()}
-    prompt = SONG_PROMPT + "<think>\n"
+    tokens = tiny.encode(SONG_PROMPT + "<think>\n")
     for name, values in (fields | {"timesignature": [2, 3, 4, 6]}).items():
-        assert str(greedy[name]) == best_closed_value(tiny, prompt, name, values)
-        prompt += f"{name}: {greedy[name]}\n"
+        assert str(greedy[name]) == add_field(tiny, tokens, name, values)
 
-    prompt = SONG_PROMPT + "<think>\nbpm: 72\nduration: 10\nkeyscale: C major\n"
-    likeliest = best_closed_value(tiny, prompt, "language", LANGUAGES.split())
+    tokens = tiny.encode(SONG_PROMPT + "<think>\n")
+    for name in ("bpm", "duration", "keyscale"):
+        add_field(tiny, tokens, name, [fixed[name]])
+    likeliest = add_field(tiny, tokens, "language", LANGUAGES.split())
     assert {plan["language"] for plan in heated} == {likeliest}
 
 
