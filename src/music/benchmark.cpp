@@ -14,7 +14,7 @@ namespace impasto::music {
 namespace {
 
 /// What the Qwen tokenizer makes of the usual unconditional prompt.
-constexpr int kUnconditionalTokens = 34;
+constexpr int kUnconditionalTokens = 33;
 
 /// The published planners end their vocabulary with the codes.
 CodeTokens last_tokens(const ModelInfo& model) {

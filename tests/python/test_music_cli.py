@@ -45,7 +45,7 @@ def output(impasto, *words, **arguments):
 def test_lyrics_files_as_people_save_them_give_the_same_song(impasto, planner, tmp_path):
     words = ["generate", *planner, *SONG, "--format", "ace-step"]
     song = output(impasto, *words, "--lyrics", "[Verse]\nZürich\n\nla")
-    (tmp_path / "windows.txt").write_bytes("\ufeff[Verse]\r\nZürich\r\n\r\nla\r\n".encode())
+    (tmp_path / "windows.txt").write_bytes("\ufeff[Verse] \r\nZürich\r\n\r\nla\r\n ".encode())
     assert output(impasto, *words, "--lyrics-file", tmp_path / "windows.txt") == song
     assert output(impasto, *words, "--lyrics-file", "-", input="[Verse]\nZürich\n\nla\n".encode()) == song
     assert output(impasto, *words, "--request", '{"lyrics": "[Verse]\\nZürich\\n\\nla", "seed": 2}') == song
@@ -72,6 +72,7 @@ def test_each_form_of_output_holds_the_same_song(impasto, planner):
         (["plan", "--caption", "A", "--duration", "-5"], "duration must be from 10 to 600"),
         (["generate", *SONG, "--lyrics", "la " * 700], "shorten the lyrics"),
         (["generate", *SONG, "--lyrics-file", "absent.txt"], "absent.txt"),
+        (["generate", *SONG, "--lyrics-file", os.devnull], "is empty"),
         (["generate", *SONG, "--format", "mp3"], "mp3"),
         (["understand", "--codes", "<|audio_code_64000|>"], "0 to 63999"),
         (["inspire", "--batch", "2"], "--batch"),

@@ -55,11 +55,21 @@ void add_field_flags(const Flags& flags, const OptionInfo& field) {
       .group("Request");
 }
 
+/// Editors leave blanks at the end of lines and of the file, which nobody sees but which would change the song.
+std::string without_trailing_blanks(std::string_view text) {
+  std::string kept;
+  for (const char c : text) {
+    if (c == '\n' || c == '\r') kept.erase(kept.find_last_not_of(" \t") + 1);
+    kept += c;
+  }
+  return kept.erase(kept.find_last_not_of(" \t\r\n") + 1);
+}
+
 std::string read_field_file(const std::string& name, const std::string& path) {
   std::string text = read_text_file(path);
-  // Editors add a last line break, which would change the song. A prompt's is part of its format.
-  if (name != "prompt") text.erase(text.find_last_not_of("\r\n") + 1);
-  return text;
+  std::string tidy = without_trailing_blanks(without_bom(text));
+  if (tidy.empty()) fail(ErrorKind::invalid_argument, "{} is empty; give a file that holds the {}", quote(path), name);
+  return name == "prompt" ? text : tidy;
 }
 
 void read_field_flags(const Flags& flags, const OptionInfo& field, music::Request& request) {
