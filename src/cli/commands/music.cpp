@@ -33,7 +33,7 @@ std::string to_flag(std::string name) {
 
 std::string flag_names(const OptionInfo& field, const std::string& prefix = "", const std::string& suffix = "") {
   std::string names = to_flag(prefix + field.name + suffix);
-  for (const std::string& alias : field.aliases) names += "," + to_flag(prefix + alias + suffix);
+  for (const std::string& alias : field.aliases) names += "," + to_flag(fmt::format("{}{}{}", prefix, alias, suffix));
   return names;
 }
 
