@@ -64,29 +64,9 @@ TEST(ReplyParser, TurnsGemmasArgumentsIntoJson) {
 }
 
 TEST(ReplyParser, DoesNotDependOnHowTheTextIsCutUp) {
-  const std::vector<std::string> words = {"<think>",
-                                          "</think>",
-                                          "<|channel>",
-                                          "thought\n",
-                                          "<channel|>",
-                                          "<tool_call>",
-                                          "<|tool_call>",
-                                          "call:f",
-                                          "<|\"|>",
-                                          "\"name\":\"f\"",
-                                          "{",
-                                          "}",
-                                          "[",
-                                          "]",
-                                          ":",
-                                          ",",
-                                          "\"",
-                                          "\\",
-                                          "<",
-                                          " ",
-                                          "\n",
-                                          "a",
-                                          "b"};
+  std::vector<std::string> words = {"<think>", "</think>", "<|channel>", "thought\n", "<channel|>", "<tool_call>"};
+  words.insert(words.end(), {"<|tool_call>", "call:f", R"(<|"|>)", R"("name":"f")"});
+  for (const char c : std::string_view("{}[]:,\"\\< \nab")) words.emplace_back(1, c);
   std::mt19937 random(1);
   for (int trial = 0; trial < 4000; ++trial) {
     ReplyFormat format = trial % 2 == 0 ? kQwen : kGemma;
