@@ -37,6 +37,18 @@ void read_input_row(const Kernels& kernels, const LinearOp& op, int row, Scheme 
   std::fill(out + depth, out + padded(depth), 0.0F);
 }
 
+/// The kernel writes whole panels, so rows that begin or end inside one go through `scratch`.
+void multiply_integers(const IntegerKernels& kernels, const RoundedRows& in, const Panels& panels, Rows out,
+                       float* scratch) {
+  if (panels.count() * kPanelLanes == panels.rows) {
+    kernels.multiply(in, panels, out);
+    return;
+  }
+  const Rows all_lanes = {scratch, kBlockColumns + kPanelLanes};
+  kernels.multiply(in, panels, all_lanes);
+  for (int row = 0; row < in.rows; ++row) std::copy_n(all_lanes[row] + panels.first_lane, panels.rows, out[row]);
+}
+
 /// `y` and `up` are one row's products with the two halves of a gated matrix; `up` is null without a gate.
 void finish_row(const Kernels& kernels, const LinearOp& op, float* y, float* up, int first_col, int cols, float* out) {
   if (op.bias) {
@@ -67,7 +79,9 @@ void Linear::run(const LinearOp& op, std::span<const RowGroup> groups, std::span
   const auto blocks = static_cast<int>(blocks_.size());
   const int width = product_width(op, blocks, workers_.threads());
   const int runs = divide_up(op.out.cols, width);
-  workers_.for_each(blocks * runs, 4 * kBlockFloats + kDotColumns * padded(op.in.cols), [&](int task, float* scratch) {
+  // Two blocks of results, and room for whichever kernel runs.
+  const size_t floats = 4 * kBlockFloats + kDotColumns * padded(op.in.cols);
+  workers_.for_each(blocks * runs, floats, [&](int task, float* scratch) {
     const Block& block = blocks_[task / runs];
     const int first_col = task % runs * width;
     multiply(op, block, prepared + block.offset, first_col, std::min(width, op.out.cols - first_col), scratch);
@@ -127,17 +141,18 @@ void Linear::prepare(const LinearOp& op, std::span<const int> sources, InputForm
 
 void Linear::multiply_run(const Block& block, const float* in, const MatrixRun& run, Rows out, float* scratch) const {
   const Kernels& kernels = workers_.kernels();
-  if (const auto* weights = std::get_if<WeightRows>(&run.weights)) {
-    if (block.transposed) return kernels.multiply_many(in, block.rows, *weights, out, scratch);
-    return kernels.multiply_few({in, spread_stride(weights->cols)}, block.rows, *weights, out, scratch);
+  if (const auto* panels = std::get_if<Panels>(&run.weights)) {
+    const auto row_bytes = static_cast<ptrdiff_t>(sizeof(float) * spread_stride(panels->cols));
+    const RoundedRows rounded = {{reinterpret_cast<const std::byte*>(in), row_bytes}, block.rows, run.input.step};
+    multiply_integers(*kernels.integer, rounded, *panels, out, scratch);
+    return;
   }
-  const auto& panels = std::get<Panels>(run.weights);
-  const auto row_bytes = static_cast<ptrdiff_t>(sizeof(float) * spread_stride(panels.cols));
-  const RoundedRows rounded = {{reinterpret_cast<const std::byte*>(in), row_bytes}, block.rows, run.input.step};
-  if (panels.count() * kPanelLanes == panels.rows) return kernels.integer->multiply(rounded, panels, out);
-  const Rows all_lanes = {scratch, kBlockColumns + kPanelLanes};
-  kernels.integer->multiply(rounded, panels, all_lanes);
-  for (int row = 0; row < block.rows; ++row) std::copy_n(all_lanes[row] + panels.first_lane, panels.rows, out[row]);
+  const auto& weights = std::get<WeightRows>(run.weights);
+  if (block.transposed) {
+    kernels.multiply_many(in, block.rows, weights, out, scratch);
+  } else {
+    kernels.multiply_few({in, spread_stride(weights.cols)}, block.rows, weights, out, scratch);
+  }
 }
 
 void Linear::multiply(const LinearOp& op, const Block& block, const float* prepared, int first_col, int cols,

@@ -147,7 +147,10 @@ struct AmxTiles {
 void multiply_with_amx(const RoundedRows& in, const Panels& panels, Rows out) {
   constexpr int kLeastRows = 6;
   static constexpr std::array kShapes = {TileShapes(16), TileShapes(32), TileShapes(kLongestStep)};
-  if (in.rows < kLeastRows) return multiply_with_vnni(in, panels, out);
+  if (in.rows < kLeastRows) {
+    multiply_with_vnni(in, panels, out);
+    return;
+  }
   _tile_loadconfig(&kShapes[in.step / 32]);
   multiply_all_panels<Avx512, AmxTiles, kTilePanels>(in, panels, out);
   _tile_release();

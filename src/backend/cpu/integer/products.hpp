@@ -14,6 +14,13 @@
 
 namespace impasto::cpu {
 
+// NOLINTBEGIN(readability-redundant-typename): Clang needs it before version 16.
+template <typename Isa>
+using IntsOf = typename Isa::Ints;
+template <typename Isa>
+using FloatsOf = typename Isa::Floats;
+// NOLINTEND(readability-redundant-typename)
+
 /// The columns of one panel that stay in the first-level cache while all rows of the input pass.
 inline constexpr int kChunkDepth = 1152;
 inline constexpr int kTileRows = 4;
@@ -72,16 +79,16 @@ HWY_INLINE void store_vector(Vector vector, void* to) {
 }
 
 template <typename Isa>
-HWY_INLINE typename Isa::Floats load_scales(const std::byte* scales, DType dtype, int lane) {
+HWY_INLINE FloatsOf<Isa> load_scales(const std::byte* scales, DType dtype, int lane) {
   if (dtype == DType::bf16) return Isa::load_bfloat16(scales + 2 * lane);
   if (dtype == DType::f16) return Isa::load_float16(scales + 2 * lane);
-  return load_vector<typename Isa::Floats>(scales + 4 * lane);
+  return load_vector<FloatsOf<Isa>>(scales + 4 * lane);
 }
 
 /// The scales and biases of a vector of lanes.
 template <typename Isa>
 struct LaneScales {
-  using Floats = typename Isa::Floats;
+  using Floats = FloatsOf<Isa>;
 
   HWY_INLINE void load(const std::byte* group, DType dtype, int lane) {
     scale = load_scales<Isa>(group, dtype, lane);
@@ -89,7 +96,7 @@ struct LaneScales {
   }
 
   /// Adds what a step's sums stand for.
-  HWY_INLINE void add(typename Isa::Ints sums, const std::byte* step_scale, float* out) const {
+  HWY_INLINE void add(IntsOf<Isa> sums, const std::byte* step_scale, float* out) const {
     const auto input_scale = read_unaligned<float>(step_scale + offsetof(StepScale, scale));
     const auto input_sum = read_unaligned<float>(step_scale + offsetof(StepScale, sum));
     const Floats biased = Isa::multiply_add(bias, Isa::splat(input_sum), load_vector<Floats>(out));
@@ -135,7 +142,7 @@ class StepSums {
   }
 
  private:
-  using Ints = typename Isa::Ints;
+  using Ints = IntsOf<Isa>;
   static constexpr int kPanelVectors = kPanelLanes / Isa::kLanes;
   static constexpr int kVectors = Width * kPanelVectors;
   static constexpr bool kIsShort = Isa::kHasShortSums && Kind != Codes::bytes;
@@ -225,7 +232,7 @@ HWY_INLINE void unpack_scales(const Panels& panels, const std::byte* group, std:
   for (int lane = 0; lane < kPanelLanes; lane += Isa::kLanes) {
     const auto codes = Isa::load_bytes(group + lane);
     const auto scales = (format.scheme == Scheme::nvfp4 ? Isa::gather(e4m3_values().data(), codes)
-                                                        : reinterpret_cast<typename Isa::Floats>(codes << 23)) *
+                                                        : reinterpret_cast<FloatsOf<Isa>>(codes << 23)) *
                         (panels.factor / 2);
     store_vector(scales, out + sizeof(float) * lane);
     store_vector(scales * float{-kE2m1Offset}, out + sizeof(float) * (kPanelLanes + lane));
@@ -233,8 +240,8 @@ HWY_INLINE void unpack_scales(const Panels& panels, const std::byte* group, std:
 }
 
 template <typename Isa>
-HWY_INLINE typename Isa::Ints load_plane(const std::byte* lanes, Plane plane, int quad) {
-  const auto words = load_vector<typename Isa::Ints>(lanes + plane.offset_of(quad));
+HWY_INLINE IntsOf<Isa> load_plane(const std::byte* lanes, Plane plane, int quad) {
+  const auto words = load_vector<IntsOf<Isa>>(lanes + plane.offset_of(quad));
   return words >> plane.shift_of(quad) & static_cast<int32_t>(plane.mask());
 }
 
