@@ -10,6 +10,8 @@ import json
 import statistics
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,7 +95,10 @@ def main() -> None:
     torch.set_grad_enabled(False)
     ours: list[Figures] = []
     theirs: list[Figures] = []
-    turns = [(lambda: time_impasto(options), ours), (PyTorchSteps(options).time, theirs)]
+    turns: list[tuple[Callable[[], Figures], list[Figures]]] = [
+        (partial(time_impasto, options), ours),
+        (PyTorchSteps(options).time, theirs),
+    ]
     for index in range(options.rounds):
         print(f"Round {index + 1} of {options.rounds}", file=sys.stderr)
         for run, runs in turns:
