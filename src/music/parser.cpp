@@ -39,7 +39,10 @@ std::string unquoted(const std::string& value) {
   if (value.front() != '\'') return value;
   std::string text;
   for (size_t at = 1; at + 1 < value.size(); ++at) {
-    if (value[at] == '\'' && (value[++at] != '\'' || at + 1 == value.size())) return value;
+    if (value[at] == '\'') {
+      ++at;
+      if (value[at] != '\'' || at + 1 == value.size()) return value;
+    }
     text += value[at];
   }
   return std::string(trimmed(text));

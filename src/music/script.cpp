@@ -102,7 +102,10 @@ class ScriptWriter {
       : tokens_(&tokens), request_(&request), sampling_(sampling_for(request, request.metadata_temperature)) {}
 
   void add_metadata(Sequel sequel) {
-    if (!request_->use_constrained_decoding) return add("reasoning", free_text(*tokens_, {0, 0}, kThinkEnd));
+    if (!request_->use_constrained_decoding) {
+      add("reasoning", free_text(*tokens_, {0, 0}, kThinkEnd));
+      return;
+    }
     add_text("reasoning", fmt::format("{}\n", kThink));
     for (const Field& field : kFields) {
       if (!is_skipped(field, *request_, sequel)) add_field(field);

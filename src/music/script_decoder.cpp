@@ -52,12 +52,17 @@ class ScriptDecoder : public Decoder {
 
   void draw(const Answers& answers) {
     Stretch& stretch = *part_->stretch;
-    const RowSummary& free = sound(answers.summaries.front());
+    const RowSummary& free = answers.summaries.front();
+    require_sound(free);
     stretch.consider(free.argmax.token);
-    if (stretch.is_over()) return note(free.argmax.token, "is the model's favorite, so the value ends");
+    if (stretch.is_over()) {
+      note(free.argmax.token, "is the model's favorite, so the value ends");
+      return;
+    }
 
     const RowSummary ruled = stretch.allowed().empty() ? free : answers.redrawer->redraw(0, stretch.allowed());
-    const Token token = (stretch.wants_likeliest() ? sound(ruled).argmax : sound(ruled).draw).token;
+    require_sound(ruled);
+    const Token token = (stretch.wants_likeliest() ? ruled.argmax : ruled.draw).token;
     stretch.take(token);
     history_.push_back(token);
     if (stretch.most_tokens() == 0) {
@@ -78,8 +83,8 @@ class ScriptDecoder : public Decoder {
     }
   }
 
-  static const RowSummary& sound(const RowSummary& summary) {
-    if (!std::isnan(summary.entropy)) return summary;
+  static void require_sound(const RowSummary& summary) {
+    if (!std::isnan(summary.entropy)) return;
     fail(ErrorKind::bad_checkpoint,
          "the planner's logits are not finite; float16 can overflow, so try --dtype bfloat16, or check the weights");
   }
