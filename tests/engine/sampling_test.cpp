@@ -297,6 +297,20 @@ TEST_P(EveryDecoder, ARequestWithNoSeedReportsTheOneThatItGot) {
   EXPECT_EQ(solo(asked), result.token_ids);
 }
 
+TEST(Nemotron, IsGuidedAlikeHoweverItWrites) {
+  const Model model = model_of(load_tiny(Tiny::nemotron));
+  Request asked = guided(tiny_request(Tiny::nemotron, 1, 70), 5);
+  asked.options.temperature = 0;
+  const std::vector<Token> token_by_token = model.generate(asked).token_ids;
+  asked.options.generation_mode = "linear_speculative";
+  EXPECT_EQ(model.generate(asked).token_ids, token_by_token);
+  asked.options.generation_mode = "diffusion";
+  asked.options.block_length = 1;  // a causal pass gives each block's first token
+  EXPECT_EQ(model.generate(asked).token_ids, token_by_token);
+  asked.options.ar_weight = 0.5F;
+  EXPECT_TRUE(refuses([&] { model.stream(asked); }, {"cfg_scale", "ar_weight"}));
+}
+
 TEST(Diffusion, RefusesWhatItCannotDoByName) {
   const Model model = model_of(load_tiny(Tiny::block));
   Request asked = tiny_request(Tiny::block, 1, 5);

@@ -13,7 +13,7 @@ namespace impasto::test {
 inline constexpr int kTinyVocabulary = 1000;
 
 /// The first two have a sliding window and a cap on their logits.
-enum class Tiny : uint8_t { causal, block, masked };
+enum class Tiny : uint8_t { causal, block, masked, nemotron };
 
 /// A model with random weights, in float32.
 inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device::cpu) {
@@ -24,6 +24,7 @@ inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device:
     "layer_types": ["sliding_attention", "full_attention"])";
   std::string config = R"({"model_type": "gemma3_text", )" + gemma + "}";
   if (kind == Tiny::masked) config = R"({"model_type": "sdar", )" + sizes + "}";
+  if (kind == Tiny::nemotron) config = R"({"model_type": "nemotron_labs_diffusion", )" + sizes + "}";
   if (kind == Tiny::block) {
     config = R"({"model_type": "diffusion_gemma", "canvas_length": 8, "text_config": {"num_experts": 4,
       "top_k_experts": 2, "moe_intermediate_size": 32, )" +

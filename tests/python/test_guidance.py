@@ -134,6 +134,22 @@ def test_masked(on_device, tmp_path, model_type, loop, options, negative):
         assert np.abs(confidences - each["logprob"]).min() < 2e-4
 
 
+def test_a_masked_model_obeys_a_constraint_under_guidance(on_device, tmp_path):
+    make(tmp_path, "sdar")
+    options = {"raw": True, "max_tokens": 16, "temperature": 0, "regex": "[a-z]{12}", "top_logprobs": 1}
+    result = generate(on_device, tmp_path, "No", **options)
+    assert re.fullmatch("[a-z]{12}", result["text"])
+    assert result["repairs"] > 0
+    assert all(each["top"][0]["token"] == each["token"] for each in result["token_logprobs"])
+    assert result["text"] != on_device.generate(tmp_path, PROMPT, **options)["text"]
+
+
+def test_ignore_eos(impasto, gemma):
+    options = {"max_tokens": 3, "logit_bias": {EOS: 99}}
+    assert generate(impasto, gemma[1], None, **options)["token_ids"] == [EOS]
+    assert generate(impasto, gemma[1], None, ignore_eos=True, **options)["token_ids"] == [EOS] * 3
+
+
 def test_refusals(impasto, gemma):
     def refusal(**options):
         return impasto.refusal("generate", *flags(model=gemma[1], prompt="a", **options))
