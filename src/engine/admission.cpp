@@ -1,11 +1,24 @@
 // The members of Engine that let a request in. All that takes time happens on the caller's thread, without the lock.
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.hpp"
 #include "engine/engine.hpp"
 
 namespace impasto {
+namespace {
+
+void claim(KeptCache& conversation, std::shared_ptr<Engine> engine) {
+  const bool was_in_use = conversation.is_in_use.exchange(true);
+  if (was_in_use || (conversation.engine && conversation.engine != engine)) {
+    if (!was_in_use) conversation.is_in_use = false;
+    fail(ErrorKind::invalid_argument, "a conversation serves one reply of one model at a time; start another one");
+  }
+  conversation.engine = std::move(engine);
+}
+
+}  // namespace
 
 std::vector<Generation> Engine::start(std::vector<Order> orders, std::shared_ptr<KeptCache> conversation,
                                       const NoticeCallback& notice) {
@@ -13,20 +26,13 @@ std::vector<Generation> Engine::start(std::vector<Order> orders, std::shared_ptr
   std::vector<Generation> generations;
   generations.reserve(orders.size());
   for (Order& order : orders) {
-    generations.push_back(
-        {shared_from_this(), make_job(std::move(order), generations.empty() ? conversation : nullptr)});
+    generations.push_back({shared_from_this(), make_job(std::move(order), std::exchange(conversation, nullptr))});
   }
   if (generations.empty()) return generations;
-  if (notice) std::ranges::for_each(generations.front().job_->results.reply().notices, notice);
+  Job& first = *generations.front().job_;
+  if (notice) std::ranges::for_each(first.results.reply().notices, notice);
+  if (first.conversation) claim(*first.conversation, shared_from_this());
 
-  if (conversation) {
-    const bool was_in_use = conversation->is_in_use.exchange(true);
-    if (was_in_use || (conversation->engine && conversation->engine.get() != this)) {
-      if (!was_in_use) conversation->is_in_use = false;
-      fail(ErrorKind::invalid_argument, "a conversation serves one reply of one model at a time; start another one");
-    }
-    conversation->engine = shared_from_this();
-  }
   const Lock lock(mutex_);
   const uint64_t family = generations.size() > 1 ? ++families_ : 0;
   for (const Generation& generation : generations) {
@@ -50,17 +56,14 @@ void Engine::measure_if_idle() {
 }
 
 std::unique_ptr<Job> Engine::make_job(Order order, std::shared_ptr<KeptCache> conversation) {
-  auto job = std::make_unique<Job>(*this, order.may_shorten ? Order(order) : std::move(order));
-  job->conversation = std::move(conversation);
-  if (job->order.may_shorten) {
-    if (const int longest = longest_reply(*job); longest < job->order.max_tokens) {
-      order.max_tokens = longest;
-      order.may_shorten = false;
-      conversation = std::move(job->conversation);
-      job.reset();  // which gives back its constraint for the next one
-      return make_job(std::move(order), std::move(conversation));
-    }
+  if (order.may_shorten) {
+    // Only a decoder knows how far it looks ahead, and it is made for one length of reply.
+    Job trial(*this, order);
+    trial.conversation = conversation;
+    order.max_tokens = std::min(order.max_tokens, longest_reply(trial));
   }
+  auto job = std::make_unique<Job>(*this, std::move(order));
+  job->conversation = std::move(conversation);
   require_room(*job);
   return job;
 }

@@ -110,9 +110,9 @@ int take_pieces(Lane& lane, int room, std::vector<Piece>& pieces) {
 }
 
 void put_back(std::span<const Piece> pieces) {
-  for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) {
-    piece->cache->truncate(piece->span->start + piece->first);
-    piece->lane->next = piece->lane->before_pass;
+  for (const Piece& piece : pieces) {
+    piece.cache->truncate(std::min(piece.cache->length(), piece.span->start + piece.first));
+    piece.lane->next = piece.lane->before_pass;
   }
 }
 

@@ -118,7 +118,10 @@ void Scheduler::deliver(const Piece& piece) {
 
   const auto count = static_cast<int>(piece.queries().size());
   for (int draw = piece.first_draw; draw < piece.first_draw + count; ++draw) {
-    if (std::isnan(summaries_[draw].entropy)) return fail_overflowed(lane);
+    if (std::isnan(summaries_[draw].entropy)) {
+      fail_overflowed(lane);
+      return;
+    }
     lane.summaries.push_back(in_vocabulary(summaries_[draw], pass_.batch()));
     lane.draws.push_back(draw);
   }
