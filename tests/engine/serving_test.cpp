@@ -99,14 +99,17 @@ TEST(Admission, AQueuedRequestCanBeCancelledOrGivenUpOn) {
 
 TEST(Batching, RepliesInProgressGoBeforePrompts) {
   const Model model = model_of(load_tiny(Tiny::causal));
-  std::vector<Generation> prompts;
-  for (unsigned seed = 0; seed < 4; ++seed) prompts.push_back(model.stream(request(seed, 990)));
-  std::vector<Generation> replies = model.fork(request(9, 1), 1);
-  replies.front().next();
-  for (unsigned seed = 0; seed < 5; ++seed) prompts.push_back(model.stream(request(seed, 990)));
+  const Generation earlier = model.stream(request(0, 990));
+  Generation reply = model.stream(request(9, 1));
+  reply.next();
+  std::vector<Generation> later;
+  later.reserve(4);
+  for (unsigned seed = 1; seed <= 4; ++seed) later.push_back(model.stream(request(seed, 990)));
   model.engine()->advance();
-  EXPECT_EQ(model.engine()->scheduler().pass().batch().rows(), 2048);
-  EXPECT_EQ(replies.front().take(0ms).size(), 1);
+  const Batch& batch = model.engine()->scheduler().pass().batch();
+  EXPECT_EQ(batch.rows(), 2048);
+  EXPECT_EQ(std::pair(batch.positions[0], batch.positions[1]), std::pair(1, 512));
+  EXPECT_EQ(reply.take(0ms).size(), 1);
 }
 
 TEST(Batching, AReplyThatNobodyReadsPauses) {
@@ -292,6 +295,7 @@ TEST(Threads, RepliesUnderLoadAreTheSoloOnes) {
   for (const Tiny kind : {Tiny::causal, Tiny::block, Tiny::masked}) {
     const Crowd crowd(kind);
     std::vector<std::thread> clients;
+    clients.reserve(16);
     for (unsigned client = 0; client < 16; ++client) clients.emplace_back([&, client] { crowd.visit(client, visits); });
     for (std::thread& client : clients) client.join();
     const ModelMetrics metrics = crowd.model().metrics();
