@@ -13,6 +13,9 @@ constexpr size_t kStoredBytes = size_t{30} << 20;
 
 size_t aligned(size_t bytes) { return round_up(bytes, kAlignment); }
 
+/// Kernels copy units in pairs, and so may read one past the end.
+size_t room_for_data(const Segment& segment) { return aligned(segment.data_bytes() + segment.unit_bytes); }
+
 size_t factor_bytes(const Segment& segment) {
   return segment.has_factors() ? sizeof(float) * segment.strips() * kStripRows : 0;
 }
@@ -44,7 +47,7 @@ std::unique_ptr<PackedMatrix> MatrixMaker::allocate_packed(std::span<const Weigh
                                                            const MatrixOptions& options) {
   std::vector<Segment> segments = plan_segments(parts, dtype_, options.rounds_input);
   size_t bytes = 0;
-  for (const Segment& segment : segments) bytes += aligned(segment.data_bytes()) + aligned(factor_bytes(segment));
+  for (const Segment& segment : segments) bytes += room_for_data(segment) + aligned(factor_bytes(segment));
   const size_t list_bytes = segments.size() * sizeof(Segment);
   Buffer storage = allocator_.allocate(bytes + list_bytes);
   check(cudaMemsetAsync(storage.get(), 0, bytes, stream_.handle()), "clearing memory");
@@ -52,7 +55,7 @@ std::unique_ptr<PackedMatrix> MatrixMaker::allocate_packed(std::span<const Weigh
   auto* next = static_cast<std::byte*>(storage.get());
   for (Segment& segment : segments) {
     segment.data = next;
-    next += aligned(segment.data_bytes());
+    next += room_for_data(segment);
     if (segment.has_factors()) segment.factors = reinterpret_cast<float*>(next);
     next += aligned(factor_bytes(segment));
   }

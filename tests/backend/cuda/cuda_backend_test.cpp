@@ -69,6 +69,31 @@ TEST_F(CudaBackendTest, HoldsAFloat32CheckpointAsBfloat16) {
   EXPECT_EQ(backend().activation_dtype(), DType::bf16);
 }
 
+TEST_F(CudaBackendTest, LoadsAndMultipliesPackedMatricesLargerThanAChunkAndASlab) {
+  constexpr int kRows = 9001;
+  constexpr int kCols = 4160;
+  constexpr int kGroup = 64;
+  std::vector<std::byte> codes(size_t{kRows} * kCols);
+  for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::byte>(i % 61);
+  std::vector<float> scales(codes.size() / kGroup);
+  for (size_t i = 0; i < scales.size(); ++i) scales[i] = static_cast<float>(i % 3);
+  const auto* lines = reinterpret_cast<const std::byte*>(scales.data());
+  const WeightRows stored{WeightFormat::affine(8, kGroup, DType::f32), kRows, kCols, codes.data(), lines, lines};
+  const auto matrix = backend().load_matrix({&stored, 1}, {});
+
+  // Every weight and every sum is a small integer, and so exact.
+  std::vector<float> sums;
+  std::vector<float> weights(kCols);
+  for (int row = 0; row < kRows; ++row) {
+    decode_row(stored, row, weights);
+    sums.push_back(std::accumulate(weights.begin(), weights.end(), 0.0F));
+  }
+  for (const int rows : {1, 20, 200}) {
+    const std::vector<float> out = run_product(product(*matrix, rows, 1));
+    EXPECT_TRUE(std::vector(out.end() - kRows, out.end()) == sums) << rows << " rows";
+  }
+}
+
 TEST_F(CudaBackendTest, LoadsMatricesFarLargerThanItsStagingBuffers) {
   constexpr int kRows = 9001;
   constexpr int kCols = 4099;

@@ -19,17 +19,17 @@ struct Layout {
   int steps;       ///< Per tile.
   int input_cols;  ///< Whole steps, and one pack more to spread the rows over the banks.
   int input;       ///< The input rows, in the activation type.
-  int sums;        ///< [2][warp][input row][tile row], for two tiles in turn.
-  int squares;     ///< Per warp, of the input that it staged.
+  int sums;        ///< For each warp, some slots of one float for each tile row.
+  int squares;     ///< Per warp, of the input that it staged, and room for one more such figure.
   int bytes;
 
-  Layout(const Tensor& in, int step_cols, int ring_bytes)
+  Layout(const Tensor& in, int step_cols, int ring_bytes, int slots)
       : steps(ceil_div(in.cols, step_cols)),
         input_cols(steps * step_cols + kPack),
         input(ring_bytes),
         sums(input + std::min(in.rows, kMostRows) * input_cols * 2),
-        squares(sums + 2 * kWarps * std::min(in.rows, kMostRows) * kTileRows * 4),
-        bytes(squares + kWarps * 4) {}
+        squares(sums + kWarps * slots * kTileRows * 4),
+        bytes(squares + 2 * kWarps * 4) {}
 };
 
 /// Whether stage_input() can take the operation's input, norm included.
@@ -40,18 +40,27 @@ inline bool can_stage(const Device& device, const LinearOp& op, DType dtype, con
   return all_packed(op.in, op.norm.weight) && static_cast<size_t>(layout.bytes) <= device.shared_bytes;
 }
 
+/// The input row that a warp helps to stage.
+__device__ inline int staged_row(int rows, int warp) {
+  return warp >> (rows == 1 ? 3 : rows == 2 ? 2 : rows <= 4 ? 1 : 0);
+}
 __device__ inline int warps_per_input_row(int rows) { return rows == 1 ? 8 : rows == 2 ? 4 : rows <= 4 ? 2 : 1; }
 
 /// Stages the input times the norm's weight. The norm's other factor is one number per row, and waits for the sums.
-template <typename T>
-__device__ void stage_input(const LinearOp& op, const Layout& layout, T* staged, float* squares) {
+/// `observe` is shown each pack that the thread stages.
+template <typename T, typename Observe>
+__device__ void stage_input(const LinearOp& op, const Layout& layout, T* staged, float* squares, Observe observe) {
   const int warps = warps_per_input_row(op.in.rows);
-  const int row = warp_index() / warps;
+  const int row = staged_row(op.in.rows, warp_index());
   if (row >= op.in.rows) return;
   staged += row * layout.input_cols;
-  const int first = (warp_index() % warps * kWarp + lane_index()) * kPack;
+  const int first = ((warp_index() & (warps - 1)) * kWarp + lane_index()) * kPack;
   const int stride = warps * kWarp * kPack;
   const int end = layout.input_cols - kPack;
+  const auto put = [&](int col, uint4 values) {
+    if (col < end) *reinterpret_cast<uint4*>(staged + col) = values;
+    observe(values);
+  };
 
   if (op.in.dtype != DType::f32) {
     constexpr int kBatch = 4;
@@ -64,7 +73,7 @@ __device__ void stage_input(const LinearOp& op, const Layout& layout, T* staged,
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        if (start + i * stride < end) *reinterpret_cast<uint4*>(staged + start + i * stride) = packs[i];
+        put(start + i * stride, packs[i]);
       }
     }
     return;
@@ -87,49 +96,29 @@ __device__ void stage_input(const LinearOp& op, const Layout& layout, T* staged,
         sum += x[i][j] * x[i][j];
         x[i][j] *= weight[i][j];
       }
-      if (start + i * stride < end) store(staged + start + i * stride, x[i]);
+      put(start + i * stride, pack<T>(x[i]));
     }
   }
   sum = warp_sum(sum);
   if (lane_index() == 0) squares[warp_index()] = sum;
 }
 
+/// Combines what the warps that staged a row have left, one float each.
+template <typename Combine>
+__device__ float combine_for_row(int rows, int row, const float* of_warp, Combine combine) {
+  float result = 0;
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) result = combine(result, staged_row(rows, warp) == row ? of_warp[warp] : 0);
+  return result;
+}
+
 __device__ inline float norm_gain(const LinearOp& op, const float* squares, int row) {
   if (!op.norm.enabled || row >= op.in.rows) return 1;
-  const int warps = warps_per_input_row(op.in.rows);
-  float sum = 0;
-  for (int i = 0; i < warps; ++i) sum += squares[row * warps + i];
-  return rsqrtf(sum / static_cast<float>(op.in.cols) + op.norm.epsilon);
+  const float sum = combine_for_row(op.in.rows, row, squares, [](float a, float b) { return a + b; });
+  return rsqrtf(__fdividef(sum, static_cast<float>(op.in.cols)) + op.norm.epsilon);
 }
 
-/// Ends with a barrier.
-__device__ inline void share_sums(const LinearOp& op, const float (&own)[4], float* sums) {
-  const int rows = op.in.rows;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = lane_index() % 4 * 2 + i % 2;
-    if (row < rows) sums[(warp_index() * rows + row) * kTileRows + i / 2 * 8 + lane_index() / 4] = own[i];
-  }
-  __syncthreads();
-}
-
-// Thread t finishes tile row t % 16 of input row t / 16.
-
-/// The same for a whole warp.
-__device__ inline bool finishes_outputs(const LinearOp& op) { return warp_index() * kWarp < op.in.rows * kTileRows; }
-
-__device__ inline float add_shared_sums(const LinearOp& op, const float* sums) {
-  const int rows = op.in.rows;
-  const int row = min(thread_index() / kTileRows, rows - 1);
-  float sum = 0;
-#pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) sum += sums[(warp * rows + row) * kTileRows + thread_index() % kTileRows];
-  return sum;
-}
-
-__device__ inline void write_output(const LinearOp& op, int output, float y, float up) {
-  const int row = thread_index() / kTileRows;
-  if (row >= op.in.rows) return;
+__device__ inline void write_output(const LinearOp& op, int row, int output, float y, float up) {
   if (op.accumulate) {
     atomicAdd(address<float>(op.out, row, output), y);  // Nothing competes; this only saves waiting for a load.
   } else {

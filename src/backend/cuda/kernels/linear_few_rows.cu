@@ -22,7 +22,10 @@ constexpr int kWarpCols = kWarpPacks * kPack;
 constexpr int kStepCols = kWarps * kWarpCols;
 constexpr int kWarpStageBytes = kTileRows * kWarpPacks * kPackBytes;
 
-Layout layout_for(const Tensor& in) { return {in, kStepCols, kWarps * kStages * kWarpStageBytes}; }
+/// The sums are [2][warp][input row][tile row], for two tiles in turn.
+Layout layout_for(const Tensor& in) {
+  return {in, kStepCols, kWarps * kStages * kWarpStageBytes, 2 * std::min(in.rows, kMostRows)};
+}
 
 /// The outputs, cut into nearly equal tiles whose number is a multiple of the blocks'.
 struct Tiling {
@@ -110,14 +113,27 @@ class WeightReader {
   int step_ = 0;
 };
 
+/// Adds up the warps' sums. Thread t finishes tile row t % 16 of input row t / 16.
 __device__ void finish_tile(const LinearOp& op, const Tile& tile, const float (&own)[4], float* sums, float gain,
                             float bias) {
-  share_sums(op, own, sums);
-  if (!finishes_outputs(op)) return;
+  const int rows = op.in.rows;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int row = lane_index() % 4 * 2 + i % 2;
+    if (row < rows) sums[(warp_index() * rows + row) * kTileRows + i / 2 * 8 + lane_index() / 4] = own[i];
+  }
+  __syncthreads();
+  if (warp_index() * kWarp >= rows * kTileRows) return;
+
+  const int row = thread_index() / kTileRows;
   const int tile_row = thread_index() % kTileRows;
-  const float y = add_shared_sums(op, sums) * gain + bias;
+  float sum = 0;
+#pragma unroll
+  for (int warp = 0; warp < kWarps; ++warp) sum += sums[(warp * rows + min(row, rows - 1)) * kTileRows + tile_row];
+  const float y = sum * gain + bias;
   const float up = __shfl_down_sync(kAllLanes, y, kTileRows / 2);
-  if (!tile.is_up(tile_row) && tile.has(tile_row)) write_output(op, tile.weight_row(tile_row), y, up);
+  if (row < rows && !tile.is_up(tile_row) && tile.has(tile_row))
+    write_output(op, row, tile.weight_row(tile_row), y, up);
 }
 
 template <typename T>
@@ -136,7 +152,7 @@ __global__ void __launch_bounds__(kThreads, 4) few_rows_kernel(const __grid_cons
 
   auto* input = reinterpret_cast<T*>(shared + layout.input);
   auto* squares = reinterpret_cast<float*>(shared + layout.squares);
-  stage_input(op, layout, input, squares);
+  stage_input(op, layout, input, squares, [](uint4) {});
   __syncthreads();
   const float gain = norm_gain(op, squares, thread_index() / kTileRows);
   const int lane = lane_index();

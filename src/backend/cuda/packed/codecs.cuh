@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "backend/cuda/kernels/tensor_core.cuh"
 #include "backend/cuda/packed/decode.cuh"
 
@@ -17,9 +19,6 @@ namespace impasto::cuda {
 
 inline constexpr int kLaneCols = kUnitCols / 4;
 inline constexpr int kLanePairs = kLaneCols / 2;
-
-/// A lane's weights of one row.
-using RowPairs = uint32_t[kLanePairs];
 
 template <typename T>
 inline constexpr bool kIsBf16 = std::is_same_v<T, bf16>;
@@ -65,13 +64,16 @@ __device__ uint32_t spread_bytes(uint32_t word, int pair) {
   return result;
 }
 
-/// A lane's codes of one row, which have 4 or 8 bits.
-template <int kBits>
-struct alignas(2 * kBits) LaneCodes {
-  uint32_t words[kBits / 2];
+/// Consecutive codes of one row, which have 4 or 8 bits.
+template <int kBits, int kPairs>
+struct alignas(std::max(kBits* kPairs / 4, 4)) LaneCodes {
+  uint32_t words[std::max(kBits * kPairs / 16, 1)];
 
   __device__ static LaneCodes load(const std::byte* unit, int row, int col) {
-    return *reinterpret_cast<const LaneCodes*>(unit + (row * kUnitCols + col) / 8 * kBits);
+    auto codes =
+        *reinterpret_cast<const LaneCodes*>(unit + static_cast<unsigned>(row * kUnitCols + col) * kBits / 32 * 4);
+    if constexpr (kBits * kPairs < 16) codes.words[0] >>= col % kPack * 2;
+    return codes;
   }
 
   /// A pair of 4-bit codes, 4 (pair % 2) bits up in their halves.
@@ -85,10 +87,13 @@ template <typename T, int kBits>
 struct AffineCodec {
   using Type = T;
   static constexpr bool kMayRoundInput = false;
+  static constexpr int kLeastUnitBytes = (kBits == 0 ? 2 : kBits) * 128;
   static constexpr int kMostUnitBytes = (kBits == 0 ? 6 : kBits) * 128 + 256;
   static constexpr float kGain = kIsBf16<T> ? kPowerOfTwo<-kBf16Shift> : 1;
 
-  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col, RowPairs& pairs) {
+  template <int kPairs>
+  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col,
+                                uint32_t (&pairs)[kPairs]) {
     load_integers(segment, unit, row, col, pairs);
     uint32_t line = load_scale<uint32_t>(segment, unit, row, col);
     constexpr int kLeastExponent = 1 - kBiasOf<T> - kMantissaBitsOf<T>;
@@ -98,7 +103,7 @@ struct AffineCodec {
     const uint32_t scale = __byte_perm(line, 0, 0x1010);
     const uint32_t bias = __byte_perm(line, 0, 0x3232);
 #pragma unroll
-    for (int i = 0; i < kLanePairs; ++i) {
+    for (int i = 0; i < kPairs; ++i) {
       const int shift = kBits == 4 ? i % 2 * 4 : 0;
       const uint32_t down = twice(power_bits<T>(-shift));
       if constexpr (kIsBf16<T>) {
@@ -113,20 +118,21 @@ struct AffineCodec {
   }
 
  private:
+  template <int kPairs>
   __device__ static void load_integers(const Segment& segment, const std::byte* unit, int row, int col,
-                                       RowPairs& pairs) {
+                                       uint32_t (&pairs)[kPairs]) {
     if constexpr (kBits == 0) {
       const int bits = segment.format.bits;
 #pragma unroll
-      for (int i = 0; i < kLanePairs; ++i) {
+      for (int i = 0; i < kPairs; ++i) {
         const uint64_t codes = load_codes(unit, ((row * kUnitCols + col) / kPack + i / 4) * bits);
-        const auto both = static_cast<uint32_t>(codes >> i % 4 * 2 * bits);
+        const auto both = static_cast<uint32_t>(codes >> (i % 4 * 2 + (kPairs < 4 ? col % kPack : 0)) * bits);
         pairs[i] = __byte_perm(both, both << (16 - bits), 0x7610) & twice((1 << bits) - 1);
       }
     } else {
-      const auto codes = LaneCodes<kBits>::load(unit, row, col);
+      const auto codes = LaneCodes<kBits, kPairs>::load(unit, row, col);
 #pragma unroll
-      for (int i = 0; i < kLanePairs; ++i) {
+      for (int i = 0; i < kPairs; ++i) {
         pairs[i] = kBits == 4 ? codes.nibbles(i) : spread_bytes<false>(codes.words[i / 2], i % 2);
       }
     }
@@ -138,19 +144,22 @@ template <typename T>
 struct E2m1Codec {
   using Type = T;
   static constexpr bool kMayRoundInput = true;
+  static constexpr int kLeastUnitBytes = 512;
   static constexpr int kMostUnitBytes = 512 + 64;
   static constexpr float kGain = kIsBf16<T> ? kPowerOfTwo<-kBf16Shift> : 1;
 
-  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col, RowPairs& pairs) {
+  template <int kPairs>
+  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col,
+                                uint32_t (&pairs)[kPairs]) {
     constexpr int kMissing = kBiasOf<T> - E2m1::kBias;
     constexpr int kPlace = kMantissaBitsOf<T> - E2m1::kMantissaBits;
     constexpr uint32_t kMask = twice(0x8000 | E2m1::kMagnitudeMask << kPlace);
-    const auto codes = LaneCodes<4>::load(unit, row, col);
+    const auto codes = LaneCodes<4, kPairs>::load(unit, row, col);
     const float scale =
         load_byte_scale(segment, unit, row, col) * kPowerOfTwo < kIsBf16<T> ? kMissing + kBf16Shift : 0 > ;
     const uint32_t scales = pack_pair<T>(scale, scale);
 #pragma unroll
-    for (int i = 0; i < kLanePairs; ++i) {
+    for (int i = 0; i < kPairs; ++i) {
       // One copy of the code brings the sign, and one the magnitude. In bf16 they lie apart, so a product makes both.
       const uint32_t sign = 1 << (12 - i % 2 * 4);
       const uint32_t magnitude = 1 << (kPlace - i % 2 * 4);
@@ -169,15 +178,18 @@ struct E4m3Codec {
   using Type = T;
   static constexpr bool kMayRoundInput = true;
   static constexpr int kMissing = kBiasOf<T> - E4m3::kBias;
+  static constexpr int kLeastUnitBytes = 1024;
   static constexpr int kMostUnitBytes = kScaled ? 1024 + 256 : 1024;
   static constexpr float kGain = kPowerOfTwo < kIsBf16<T> ? -kBf16Shift : kScaled ? 0 : kMissing > ;
 
-  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col, RowPairs& pairs) {
+  template <int kPairs>
+  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col,
+                                uint32_t (&pairs)[kPairs]) {
     constexpr int kPlace = kMantissaBitsOf<T> - E4m3::kMantissaBits;
     constexpr int kExponent = kMissing + (kIsBf16<T> ? kBf16Shift : 0);
-    const auto codes = LaneCodes<8>::load(unit, row, col);
+    const auto codes = LaneCodes<8, kPairs>::load(unit, row, col);
 #pragma unroll
-    for (int i = 0; i < kLanePairs; ++i) {
+    for (int i = 0; i < kPairs; ++i) {
       pairs[i] =
           spread_bytes<true>(codes.words[i / 2], i % 2) << kPlace & twice(0x8000 | E4m3::kMagnitudeMask << kPlace);
     }
@@ -201,12 +213,15 @@ template <typename T>
 struct GeneralCodec {
   using Type = T;
   static constexpr bool kMayRoundInput = true;
+  static constexpr int kLeastUnitBytes = 256;
   static constexpr int kMostUnitBytes = 1024 + 1024;
   static constexpr float kGain = 1;
 
-  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col, RowPairs& pairs) {
+  template <int kPairs>
+  __device__ static void decode(const Segment& segment, const std::byte* unit, int row, int col,
+                                uint32_t (&pairs)[kPairs]) {
 #pragma unroll
-    for (int i = 0; i < kLaneCols; i += kPack) {
+    for (int i = 0; i < 2 * kPairs; i += kPack) {
       const Floats<kPack> x = decode_pack(segment, unit, kLineBytes, row, col + i);
 #pragma unroll
       for (int j = 0; j < kPack; j += 2) pairs[(i + j) / 2] = pack_pair<T>(x[j], x[j + 1]);
@@ -239,16 +254,23 @@ struct UnitFragments {
   uint4 parts[4];
 };
 
+/// From the lane's row of each half, which may be in different units.
 template <typename Codec>
-__device__ UnitFragments decode_unit(const Segment& segment, const std::byte* unit) {
-  RowPairs upper;
-  RowPairs lower;
-  Codec::decode(segment, unit, lane_index() / 4, lane_index() % 4 * kLaneCols, upper);
-  Codec::decode(segment, unit, lane_index() / 4 + 8, lane_index() % 4 * kLaneCols, lower);
+__device__ UnitFragments decode_halves(const Segment& segment, const std::byte* upper_unit, int upper_row,
+                                       const std::byte* lower_unit, int lower_row) {
+  uint32_t upper[kLanePairs];
+  uint32_t lower[kLanePairs];
+  Codec::decode(segment, upper_unit, upper_row, lane_index() % 4 * kLaneCols, upper);
+  Codec::decode(segment, lower_unit, lower_row, lane_index() % 4 * kLaneCols, lower);
   UnitFragments fragments;
 #pragma unroll
   for (int i = 0; i < 4; ++i) fragments.parts[i] = {upper[2 * i], lower[2 * i], upper[2 * i + 1], lower[2 * i + 1]};
   return fragments;
+}
+
+template <typename Codec>
+__device__ UnitFragments decode_unit(const Segment& segment, const std::byte* unit) {
+  return decode_halves<Codec>(segment, unit, lane_index() / 4, unit, lane_index() / 4 + 8);
 }
 
 /// Half of a unit times eight input rows. `in` is the lane's pack of input row l / 4 for that half.
@@ -261,29 +283,38 @@ __device__ void multiply_half(float (&sums)[4], const UnitFragments& weights, in
 /// The units that a warp copies at a time.
 inline constexpr int kStepUnits = 2;
 
-/// Where a lane starts to copy a strip.
-__device__ inline const std::byte* lane_source(const Segment& segment, int strip) {
-  constexpr int kLineLanes = kLineBytes / kPackBytes;
-  return segment.unit(strip, 0) + lane_index() / kLineLanes * segment.line_stride +
-         lane_index() % kLineLanes * kPackBytes;
-}
-
-/// A warp starts to copy a step of units, and to clear all but the first `present`, which may be any number.
+/// A lane's part in copying a strip, a step at a time. After an odd number of units, the last step takes one from
+/// elsewhere, which is harmless beside the zeros that pad the input.
 template <typename Codec>
-__device__ void copy_units(const Segment& segment, uint32_t target, const std::byte* source, int present,
-                           uint64_t policy) {
-  constexpr int kTurnBytes = kWarp * kPackBytes;
-  constexpr bool kMayBeRowMajor = std::is_same_v<Codec, E4m3Codec<typename Codec::Type, false>>;
+class UnitSource {
+ public:
+  __device__ UnitSource(const Segment& segment, int strip, int unit)
+      : source_(segment.unit(strip, unit) + lane_index() / kLineLanes * segment.line_stride +
+                lane_index() % kLineLanes * kPackBytes) {
+    asm("" : "+l"(source_));  // Or the compiler would work it out again for every copy.
+  }
+
+  __device__ void advance(int64_t bytes) { source_ += bytes; }
+
+  /// `target` is the lane's first pack.
+  __device__ void copy(const Segment& segment, uint32_t target, uint64_t policy) const {
 #pragma unroll
-  for (int turn = 0; turn * kTurnBytes < kStepUnits * Codec::kMostUnitBytes; ++turn) {
-    const int byte = turn * kTurnBytes + lane_index() * kPackBytes;
-    const int offset = kMayBeRowMajor
-                           ? turn / 2 * segment.unit_stride + turn % 2 * (kTurnBytes / kLineBytes) * segment.line_stride
-                           : turn * kTurnBytes;
-    if (byte < kStepUnits * segment.unit_bytes) {
-      copy_async(target + byte, source + offset, byte < present * segment.unit_bytes, policy);
+    for (int turn = 0; turn * kTurnBytes < kStepUnits * Codec::kMostUnitBytes; ++turn) {
+      if constexpr (std::is_same_v<Codec, E4m3Codec<typename Codec::Type, false>>) {  // It may be row-major.
+        const int offset = turn / 2 * segment.unit_stride + turn % 2 * (kTurnBytes / kLineBytes) * segment.line_stride;
+        copy_async(target + turn * kTurnBytes, source_ + offset, true, policy);
+      } else if (turn * kTurnBytes < kStepUnits * Codec::kLeastUnitBytes ||
+                 lane_index() * kPackBytes < kStepUnits * segment.unit_bytes - turn * kTurnBytes) {
+        copy_async(target + turn * kTurnBytes, source_ + turn * kTurnBytes, true, policy);
+      }
     }
   }
-}
+
+ private:
+  static constexpr int kLineLanes = kLineBytes / kPackBytes;
+  static constexpr int kTurnBytes = kWarp * kPackBytes;
+
+  const std::byte* source_;
+};
 
 }  // namespace impasto::cuda

@@ -34,12 +34,6 @@ __device__ void store_pack(const Tensor& tensor, int row, int col, const Floats<
   }
 }
 
-__device__ Floats<kPack> times(Floats<kPack> x, float factor) {
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) x[i] *= factor;
-  return x;
-}
-
 /// The row counts from the segment's start.
 __device__ Floats<kPack> unpack_weights(const Segment& segment, int row, int col) {
   const Floats<kPack> x = decode_pack(segment, segment.unit(row / kStripRows, col / kUnitCols), segment.line_stride,

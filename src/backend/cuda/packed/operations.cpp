@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/cuda/alignment.hpp"
+#include "backend/cuda/hopper/packed_product.hpp"
 #include "backend/cuda/kernels/linear.hpp"
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/packed/kernels.hpp"
@@ -13,6 +14,7 @@ namespace {
 
 /// With more rows it pays to decode the weights once, for the dense kernels.
 constexpr int kMostTiledRows = 128;
+constexpr int kLeastWarpgroupRows = 33;
 constexpr size_t kSlabBytes = size_t{64} << 20;
 
 /// Cuts a segment into nearly equal pieces that fit a slab when decoded.
@@ -95,7 +97,10 @@ void multiply(const Context& context, LinearOp op, const Segment& weights, bool 
   if (has_few_rows()) return multiply_few_rows(context.stream, context.dtype, op, weights, rounds);
 
   if (rounds) op.in = rounded(context, op.in, scheme);
-  if (has_codec && op.in.rows <= kMostTiledRows && is_packed(op.in)) {
+  if (op.in.rows >= kLeastWarpgroupRows && is_packed(op.in) && (!op.gated || op.out.cols % kStripRows == 0) &&
+      suits_warpgroups(context, weights)) {
+    multiply_by_warpgroups(context, op, weights);
+  } else if (has_codec && op.in.rows <= kMostTiledRows && is_packed(op.in)) {
     multiply_tiled(context, op, weights);
   } else {
     multiply_decoded(context, op, weights);
@@ -123,8 +128,14 @@ void enqueue_packed(const Context& context, const LinearOp& op) {
 }
 
 void enqueue_packed(const Context& context, const MixOp& op) {
+  if (op.out.rows == 0) return;
+  const std::span<const Segment> segments = as_packed(op.table)->segments();
+  if (segments.size() == 1 && !segments[0].has_factors() && is_packed(op.shares) &&
+      suits_warpgroups(context, segments[0])) {
+    return mix_by_warpgroups(context, op, segments[0]);
+  }
   Slab slab(context);
-  for (const Segment& segment : as_packed(op.table)->segments()) {
+  for (const Segment& segment : segments) {
     for (const Segment& piece : slabs_of(segment, context.dtype)) {
       context.blas.multiply({.in = op.shares.col_slice(piece.first_row, piece.rows),
                              .weight = slab.decode(piece),

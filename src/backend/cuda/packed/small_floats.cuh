@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cfloat>
+
 #include "backend/cuda/kernels/common.cuh"
 #include "core/weight_format.hpp"
 
@@ -58,6 +60,12 @@ struct SmallFloat {
 using E2m1 = SmallFloat<4, 1, 1, 6>;
 using E4m3 = SmallFloat<8, 3, 7, 448>;
 
+__device__ inline Floats<kPack> times(Floats<kPack> x, float factor) {
+#pragma unroll
+  for (int i = 0; i < kPack; ++i) x[i] *= factor;
+  return x;
+}
+
 __device__ inline float greatest_magnitude(const Floats<kPack>& x) {
   float greatest = 0;
 #pragma unroll
@@ -74,10 +82,19 @@ __device__ inline Floats<kPack> round_pack(Scheme scheme, Floats<kPack> x, float
     const float least = warp_max<WeightFormat::mxfp8().group / kPack>(greatest_magnitude(x)) / E4m3::kLargest;
     scale = __uint_as_float((__float_as_uint(least) + (1 << kFloatMantissaBits) - 1) & kFloatExponentMask);
   }
+  // A division has a slow path that would keep the eight from overlapping. One correction is as good.
+  const float inverse = scale < FLT_MIN ? 0 : __fdividef(1, scale);
 #pragma unroll
   for (int i = 0; i < kPack; ++i) {
-    const float steps = scale == 0 ? 0 : x[i] / scale;
-    x[i] = scale * (scheme == Scheme::nvfp4 ? E2m1::round(steps) : E4m3::round(steps));
+    const float guess = x[i] * inverse;
+    x[i] = fmaf(fmaf(-guess, scale, x[i]), inverse, guess);
+  }
+  if (scheme == Scheme::nvfp4) {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) x[i] = scale * E2m1::round(x[i]);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) x[i] = scale * E4m3::round(x[i]);
   }
   return x;
 }

@@ -21,11 +21,10 @@ constexpr int kThreads = kWarps * kWarp;
 constexpr int kHalfRows = kWarps * kStripRows;
 constexpr int kBlockRows = 8;
 constexpr int kRowBlocks = kBatchChoices / kBlockRows;
-constexpr int kMostStages = 6;
 
 constexpr int kStepCols = kStepUnits * kUnitCols;
 constexpr int kStepPacks = kStepCols / kPack;
-constexpr int kRowsPerTurn = kThreads / kStepPacks;
+
 // Both are padded to spread their rows over the banks.
 constexpr int kInputRowBytes = (kStepPacks + 1) * kPackBytes;
 constexpr int kSumsRowFloats = 2 * kHalfRows + 4;
@@ -36,14 +35,20 @@ struct TiledProduct {
   SortedChoices sorted;  ///< Without choices, the batches are simply the input's rows.
   int choices_per_row;
   int split_steps;
-  int ring_bytes;
 };
 
 constexpr int tile_outputs(const LinearOp& op) { return op.gated ? kHalfRows : 2 * kHalfRows; }
-constexpr int half_bytes(const Segment& weights) { return kWarps * kStepUnits * weights.unit_bytes; }
-constexpr int stage_bytes_for(const Segment& weights, int rows) {
-  return 2 * half_bytes(weights) + round_up(rows, kBlockRows) * kInputRowBytes;
-}
+
+/// The ring of a batch that has this many blocks of rows.
+template <typename Codec, int kBlocks>
+struct RingShape {
+  static constexpr int kBudget = 76400;  // A third of an H100's processor.
+  static constexpr int kWarpBytes = kStepUnits * Codec::kMostUnitBytes;
+  static constexpr int kHalfBytes = kWarps * kWarpBytes;
+  static constexpr int kStageBytes = 2 * kHalfBytes + kBlocks * kBlockRows * kInputRowBytes;
+  static constexpr int kStages = std::max(kBudget / kStageBytes, 2);
+  static constexpr int kBytes = kStages * kStageBytes;
+};
 
 /// What one block works on.
 class Task {
@@ -74,11 +79,11 @@ class Task {
     return is_grouped() ? product_.sorted.choices[index] : index;
   }
 
-  /// The warp's strip in one half of the tile, or -1.
+  /// The warp's strip in one half of the tile. Past the last output any will do.
   __device__ int strip(int expert, int half) const {
     const LinearOp& op = product_.op;
     const int output = first_output_ + warp_index() * kStripRows + (op.gated ? 0 : half * kHalfRows);
-    return output < op.out.cols ? ((op.gated ? 2 * expert + half : expert) * op.out.cols + output) / kStripRows : -1;
+    return output < op.out.cols ? ((op.gated ? 2 * expert + half : expert) * op.out.cols + output) / kStripRows : 0;
   }
 
  private:
@@ -89,119 +94,106 @@ class Task {
 
 /// One thread's share of the copies into the ring. Rows past the batch are left as they are: what they hold reaches
 /// only sums that are not written.
-template <typename Codec>
+template <typename Codec, int kBlocks>
 class StepReader {
  public:
-  __device__ StepReader(const TiledProduct& product, const Task& task, const ExpertBatch& batch)
-      : product_(product),
-        step_(task.first_step()),
-        end_(step_ + task.steps()),
-        rows_(batch.count - thread_index() / kStepPacks) {
+  using T = typename Codec::Type;
+  using Shape = RingShape<Codec, kBlocks>;
+
+  __device__ StepReader(const TiledProduct& product, const Task& task, const ExpertBatch& batch, const int* rows,
+                        uint32_t ring)
+      : weights_(product.weights),
+        sources_{{weights_, task.strip(batch.expert, 0), task.first_step() * kStepUnits},
+                 {weights_, task.strip(batch.expert, 1), task.first_step() * kStepUnits}},
+        weights_target_(ring + warp_index() * Shape::kWarpBytes + lane_index() * kPackBytes),
+        input_target_(ring + 2 * Shape::kHalfBytes + thread_index() / kStepPacks * kInputRowBytes +
+                      thread_index() % kStepPacks * kPackBytes),
+        ring_end_(ring + Shape::kBytes),
+        steps_left_(task.steps()),
+        rows_left_(batch.count - thread_index() / kStepPacks) {
+    const Tensor& in = product.op.in;
+    const int col = task.first_step() * kStepCols + thread_index() % kStepPacks * kPack;
+    cols_left_ = in.cols - col;
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int strip = task.strip(batch.expert, half);
-      sources_[half] = lane_source(product.weights, max(strip, 0));
-      units_[half] = strip < 0 ? 0 : product.weights.units();
-    }
-#pragma unroll
-    for (int i = 0; i < kBatchChoices / kRowsPerTurn; ++i) {
-      const auto row = static_cast<unsigned>(task.row(i * kRowsPerTurn + thread_index() / kStepPacks));
-      in_offsets_[i] = row / product.choices_per_row * product.op.in.stride;
+    for (int block = 0; block < kBlocks; ++block) {
+      const auto row = static_cast<unsigned>(rows[block * kBlockRows + thread_index() / kStepPacks]);
+      inputs_[block] = address<T>(in, static_cast<int>(row / product.choices_per_row), col);
     }
   }
 
-  __device__ void copy_next(uint32_t stage) {
-    if (step_ < end_) {
-      const Segment& weights = product_.weights;
-      const int unit = step_ * kStepUnits;
+  __device__ void copy_next() {
+    if (steps_left_ > 0) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        copy_units<Codec>(weights, stage + half * half_bytes(weights) + warp_index() * kStepUnits * weights.unit_bytes,
-                          sources_[half] + unit * weights.unit_stride, units_[half] - unit, policy_);
+        sources_[half].copy(weights_, weights_target_ + half * Shape::kHalfBytes, policy_);
+        sources_[half].advance(kStepUnits * weights_.unit_stride);
       }
-      copy_input(stage + 2 * half_bytes(weights));
-      ++step_;
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        if (block * kBlockRows < rows_left_) {
+          copy_async(input_target_ + block * kBlockRows * kInputRowBytes, inputs_[block], cols_left_ > 0);
+        }
+        inputs_[block] += kStepCols;
+      }
+      const int jump = Shape::kStageBytes - (weights_target_ + Shape::kStageBytes < ring_end_ ? 0 : Shape::kBytes);
+      weights_target_ += jump;
+      input_target_ += jump;
+      cols_left_ -= kStepCols;
+      --steps_left_;
     }
     commit_copies();
   }
 
  private:
-  __device__ void copy_input(uint32_t target) const {
-    const Tensor& in = product_.op.in;
-    const int col = step_ * kStepCols + thread_index() % kStepPacks * kPack;
-    const auto* source = static_cast<const typename Codec::Type*>(in.data) + (col < in.cols ? col : 0);
-    target += thread_index() / kStepPacks * kInputRowBytes + thread_index() % kStepPacks * kPackBytes;
-#pragma unroll
-    for (int row = 0; row < kBatchChoices; row += kRowsPerTurn) {
-      if (row < rows_)
-        copy_async(target + row * kInputRowBytes, source + in_offsets_[row / kRowsPerTurn], col < in.cols);
-    }
-  }
+  static_assert(kThreads / kStepPacks == kBlockRows, "a thread copies one pack of each block of rows");
 
-  const TiledProduct& product_;
-  int step_;
-  int end_;
-  int rows_;  ///< That are left from the thread's first on.
+  const Segment& weights_;
+  UnitSource<Codec> sources_[2];
+  const T* inputs_[kBlocks];
   uint64_t policy_ = evict_first_policy();
-  const std::byte* sources_[2];
-  int units_[2];
-  unsigned in_offsets_[kBatchChoices / kRowsPerTurn];
+  // A thread carries its own targets along. Where the stage is added to them, ptxas 13.0 makes copies with a cache
+  // policy into illegal instructions.
+  uint32_t weights_target_;
+  uint32_t input_target_;
+  uint32_t ring_end_;
+  int steps_left_;
+  int rows_left_;  ///< From the thread's first on.
+  int cols_left_;
 };
 
-template <int kMost>
-__device__ void await_all_but(int pending) {
-  if (kMost == 0 || pending == kMost) {
-    await_copies<kMost>();
-  } else {
-    await_all_but<std::max(kMost - 1, 0)>(pending);
-  }
-}
-
 /// [block of 8 rows][half].
-using Sums = float[kRowBlocks][2][4];
+template <int kBlocks>
+using Sums = float[kBlocks][2][4];
 
-/// Several blocks together give the tensor cores work that does not wait for their last result.
-template <typename T, int kCount>
-__device__ void multiply_blocks(Sums& sums, const UnitFragments (&weights)[2], const std::byte* in, int first) {
-#pragma unroll
-  for (int part = 0; part < 2; ++part) {
-#pragma unroll
-    for (int block = first; block < first + kCount; ++block) {
-      const uint4 x = reinterpret_cast<const uint4*>(in + block * kBlockRows * kInputRowBytes)[part];
-#pragma unroll
-      for (int half = 0; half < 2; ++half) multiply_half<T>(sums[block][half], weights[half], part, x);
-    }
-  }
-}
-
-template <typename Codec>
-__device__ void multiply_step(Sums& sums, const Segment& weights, const std::byte* stage, int rows) {
+template <typename Codec, int kBlocks>
+__device__ void multiply_step(Sums<kBlocks>& sums, const Segment& weights, const std::byte* stage) {
   using T = typename Codec::Type;
-  const std::byte* unit = stage + warp_index() * kStepUnits * weights.unit_bytes;
+  using Shape = RingShape<Codec, kBlocks>;
+  const std::byte* unit = stage + warp_index() * Shape::kWarpBytes;
   const std::byte* in =
-      stage + 2 * half_bytes(weights) + lane_index() / 4 * kInputRowBytes + lane_index() % 4 * kLaneCols * sizeof(T);
+      stage + 2 * Shape::kHalfBytes + lane_index() / 4 * kInputRowBytes + lane_index() % 4 * kLaneCols * sizeof(T);
 #pragma unroll 1
   for (int i = 0; i < kStepUnits; ++i, unit += weights.unit_bytes, in += kUnitCols * sizeof(T)) {
     const UnitFragments fragments[] = {decode_unit<Codec>(weights, unit),
-                                       decode_unit<Codec>(weights, unit + half_bytes(weights))};
+                                       decode_unit<Codec>(weights, unit + Shape::kHalfBytes)};
 #pragma unroll
-    for (int block = 0; block < kRowBlocks; block += 2) {
-      if (rows > (block + 1) * kBlockRows) {
-        multiply_blocks<T, 2>(sums, fragments, in, block);
-      } else {
-        if (rows > block * kBlockRows) multiply_blocks<T, 1>(sums, fragments, in, block);
-        break;
+    for (int part = 0; part < 2; ++part) {
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const uint4 x = reinterpret_cast<const uint4*>(in + block * kBlockRows * kInputRowBytes)[part];
+#pragma unroll
+        for (int half = 0; half < 2; ++half) multiply_half<T>(sums[block][half], fragments[half], part, x);
       }
     }
   }
 }
 
 /// The sums pass through shared memory, [row][half][output], so that a thread gets whole packs of outputs.
-__device__ void share_sums(const Sums& sums, const float (&factors)[2][2], int rows, float* shared) {
+template <int kBlocks>
+__device__ void share_sums(const Sums<kBlocks>& sums, const float (&factors)[2][2], float* shared) {
   shared += lane_index() % 4 * 2 * kSumsRowFloats + warp_index() * kStripRows + lane_index() / 4;
 #pragma unroll
-  for (int block = 0; block < kRowBlocks; ++block) {
-    if (block * kBlockRows >= rows) break;
+  for (int block = 0; block < kBlocks; ++block) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int half = i / 4;
@@ -212,15 +204,15 @@ __device__ void share_sums(const Sums& sums, const float (&factors)[2][2], int r
   }
 }
 
-__device__ void write_outputs(const LinearOp& op, const Task& task, int rows, const float* shared) {
+__device__ void write_outputs(const LinearOp& op, const Task& task, const int* rows, int count, const float* shared) {
   const int row_packs = tile_outputs(op) / kPack;
   const int col = thread_index() % row_packs * kPack;
   if (task.first_output() + col >= op.out.cols) return;
 #pragma unroll 1
-  for (int place = thread_index() / row_packs; place < rows; place += kThreads / row_packs) {
+  for (int place = thread_index() / row_packs; place < count; place += kThreads / row_packs) {
     const float* sums = shared + place * kSumsRowFloats + col;
     const Floats<kPack> up = op.gated ? load<kPack>(sums + kHalfRows) : load_or<kPack>({}, 0, 0, 1);
-    finish_outputs(op, task.row(place) + static_cast<int>(blockIdx.y) * op.in.rows, task.first_output() + col,
+    finish_outputs(op, rows[place] + static_cast<int>(blockIdx.y) * op.in.rows, task.first_output() + col,
                    load<kPack>(sums), up);
   }
 }
@@ -229,62 +221,78 @@ __device__ void write_outputs(const LinearOp& op, const Task& task, int rows, co
 __device__ void prefetch_weights(const Task& task, const Segment& weights) {
   constexpr int kMostUnits = 16;
   const int strip = task.strip(0, lane_index());
-  if (task.is_grouped() || lane_index() >= 2 || strip < 0) return;
+  if (task.is_grouped() || lane_index() >= 2) return;
   const int unit = task.first_step() * kStepUnits;
   const int count = min(min(task.steps() * kStepUnits, weights.units() - unit), kMostUnits);
   prefetch_run(weights.unit(strip, 0) + unit * weights.unit_bytes, count * weights.unit_bytes);
 }
 
-template <typename Codec>
-__global__ void __launch_bounds__(kThreads, 3) tiles_kernel(const __grid_constant__ TiledProduct product) {
-  extern __shared__ __align__(128) std::byte shared[];
+/// Leaves the batch's sums in shared memory. Batches are rounded up to one of a few sizes, each with its own code.
+template <typename Codec, int kBlocks>
+__device__ void multiply_batch(const TiledProduct& product, const Task& task, const ExpertBatch& batch, const int* rows,
+                               std::byte* shared) {
+  using Shape = RingShape<Codec, kBlocks>;
+  constexpr int kLastStage = Shape::kBytes - Shape::kStageBytes;
   const Segment& weights = product.weights;
-  const Task task(product);
-  let_next_start();
-  prefetch_weights(task, weights);
-  await_inputs();
-  const ExpertBatch batch = task.batch();
-  StepReader<Codec> reader(product, task, batch);
-  if (batch.count == 0) return;
-
-  const int stage_bytes = stage_bytes_for(weights, batch.count);
-  const int stages = min(product.ring_bytes / stage_bytes, kMostStages);
-  const int last_stage = (stages - 1) * stage_bytes;
-  int stage = 0;
+  StepReader<Codec, kBlocks> reader(product, task, batch, rows, shared_address(shared));
 #pragma unroll 1
-  for (; stage != last_stage; stage += stage_bytes) reader.copy_next(shared_address(shared) + stage);
+  for (int i = 1; i < Shape::kStages; ++i) reader.copy_next();
 
   float factors[2][2];
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int row = max(task.strip(batch.expert, i / 2), 0) * kStripRows + i % 2 * 8 + lane_index() / 4;
+    const int row = task.strip(batch.expert, i / 2) * kStripRows + i % 2 * 8 + lane_index() / 4;
     factors[i / 2][i % 2] = Codec::kGain * (weights.factors != nullptr ? weights.factors[row] : 1);
   }
 
-  Sums sums = {};
+  Sums<kBlocks> sums = {};
+  int stage = kLastStage;
 #pragma unroll 1
   for (int step = task.steps(); step > 0; --step) {
-    await_all_but<kMostStages - 2>(stages - 2);
+    await_copies<Shape::kStages - 2>();
     __syncthreads();
-    reader.copy_next(shared_address(shared) + stage);
-    stage = stage == last_stage ? 0 : stage + stage_bytes;
-    multiply_step<Codec>(sums, weights, shared + stage, batch.count);
+    reader.copy_next();
+    stage = stage == kLastStage ? 0 : stage + Shape::kStageBytes;
+    multiply_step<Codec, kBlocks>(sums, weights, shared + stage);
   }
+  __syncthreads();
+  share_sums<kBlocks>(sums, factors, reinterpret_cast<float*>(shared));
+}
 
+template <typename Codec>
+__global__ void __launch_bounds__(kThreads, 3) tiles_kernel(const __grid_constant__ TiledProduct product) {
+  extern __shared__ __align__(128) std::byte shared[];
+  __shared__ int rows[kBatchChoices];
+  const Task task(product);
+  let_next_start();
+  prefetch_weights(task, product.weights);
+  await_inputs();
+  const ExpertBatch batch = task.batch();
+  if (thread_index() < kBatchChoices) rows[thread_index()] = task.row(thread_index());
+  if (batch.count == 0) return;
   __syncthreads();
-  share_sums(sums, factors, batch.count, reinterpret_cast<float*>(shared));
+
+  if (batch.count <= kBatchChoices / 4) {
+    multiply_batch<Codec, kRowBlocks / 4>(product, task, batch, rows, shared);
+  } else if (batch.count <= kBatchChoices / 2) {
+    multiply_batch<Codec, kRowBlocks / 2>(product, task, batch, rows, shared);
+  } else {
+    multiply_batch<Codec, kRowBlocks>(product, task, batch, rows, shared);
+  }
   __syncthreads();
-  write_outputs(product.op, task, batch.count, reinterpret_cast<const float*>(shared));
+  write_outputs(product.op, task, rows, batch.count, reinterpret_cast<const float*>(shared));
 }
 
 void launch(Stream& stream, TiledProduct product, int splits) {
-  constexpr int kRingBytes = 75 << 10;  // A third of an H100's processor.
   const LinearOp& op = product.op;
   product.split_steps = ceil_div(ceil_div(op.in.cols, kStepCols), splits);
-  product.ring_bytes = std::max(kRingBytes, 2 * stage_bytes_for(product.weights, kBatchChoices));
   const dim3 blocks(product.sorted.batch_count * ceil_div(op.out.cols, tile_outputs(op)), splits);
-  stream.launch(with_codec(op.in.dtype, product.weights, []<typename Codec>(Codec) { return tiles_kernel<Codec>; }),
-                {blocks, kThreads, static_cast<size_t>(product.ring_bytes)}, product);
+  with_codec(op.in.dtype, product.weights, [&]<typename Codec>(Codec) {
+    constexpr size_t kBytes =
+        std::max({RingShape<Codec, kRowBlocks / 4>::kBytes, RingShape<Codec, kRowBlocks / 2>::kBytes,
+                  RingShape<Codec, kRowBlocks>::kBytes});
+    stream.launch(tiles_kernel<Codec>, {blocks, kThreads, kBytes}, product);
+  });
 }
 
 }  // namespace
