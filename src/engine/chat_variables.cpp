@@ -110,7 +110,11 @@ Json chat_variables(std::span<const Message> messages, const ChatOptions& option
       variables["messages"].push_back(describe(message));
     }
   }
-  if (!options.variables.empty()) variables.update(parse_object(options.variables, "the chat template's variables"));
+  if (options.variables.empty()) return variables;
+  const Json given = parse_object(options.variables, "the chat template's variables");
+  for (const auto& member : given.items()) {
+    if (!member.value().is_null() || !variables.contains(member.key())) variables[member.key()] = member.value();
+  }
   return variables;
 }
 

@@ -7,8 +7,11 @@ namespace impasto::server {
 Choice::Choice(int index, Generation generation, const CompletionRequest& request, const CompletionWriter& writer)
     : generation_(std::move(generation)), request_(&request), writer_(&writer), parser_(request.format) {
   update_.index = index;
+  update_.is_first = !request.stream;
   update_.delta.content = request.prompts[index / request.replies_per_prompt].echo;
 }
+
+std::string Choice::opening() const { return request_->is_chat ? writer_->chunk({.index = update_.index}) : ""; }
 
 std::string Choice::advance(std::chrono::milliseconds patience) {
   std::string chunks;

@@ -14,6 +14,8 @@ class Choice {
   /// The request and the writer must outlive it.
   Choice(int index, Generation generation, const CompletionRequest& request, const CompletionWriter& writer);
 
+  /// The chunk that gives a chat's reply its role, and nothing else.
+  std::string opening() const;
   /// Takes the events that come within `patience`. Returns them as chunks if the request is for a stream.
   std::string advance(std::chrono::milliseconds patience);
 

@@ -22,6 +22,13 @@ Usage usage_of(const std::vector<Choice>& choices, int replies_per_prompt) {
   return total;
 }
 
+/// OpenAI's client files replies in the order in which they first appear, and counts a first chunk's logprobs twice.
+std::string openings_of(const std::vector<Choice>& choices) {
+  std::string chunks;
+  for (const Choice& choice : choices) chunks += choice.opening();
+  return chunks;
+}
+
 }  // namespace
 
 Completions::Completions(Model model, const ServerOptions& options, Metrics& metrics)
@@ -91,7 +98,7 @@ void Completions::run(std::vector<Choice>& choices, Exchange& exchange, const Ad
         metrics_->time_first_token(clock.seconds());
       }
     }
-    if (!chunks.empty()) exchange.send_events(chunks, false);
+    if (!chunks.empty()) exchange.send_events(exchange.is_streaming() ? chunks : openings_of(choices) + chunks, false);
   }
   metrics_->time_completion(clock.seconds());
 }

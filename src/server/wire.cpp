@@ -173,7 +173,8 @@ Json CompletionWriter::message_of(const ChoiceUpdate& choice) const {
   Json json = Json::object();
   if (choice.is_first) json["role"] = "assistant";
   if (choice.is_first || !delta.content.empty()) {
-    json["content"] = delta.content.empty() && !delta.calls.empty() ? Json() : Json(delta.content);
+    const bool may_be_calls = request_->stream ? request_->format.calls.has_value() : !delta.calls.empty();
+    json["content"] = delta.content.empty() && may_be_calls ? Json() : Json(delta.content);
   }
   if (!delta.reasoning.empty()) json["reasoning_content"] = delta.reasoning;
   for (const CallDelta& call : delta.calls) {

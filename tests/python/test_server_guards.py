@@ -118,6 +118,13 @@ def test_any_value_in_any_field_gets_an_answer(server):
     assert {response.status for response in responses} == {200, 400}
 
 
+def test_a_null_for_the_template_is_as_if_absent(server):
+    body = cue("prose") | {"tools": TOOLS[1:], "max_tokens": 1}
+    expected = server.post(CHAT, body)["usage"]["prompt_tokens"]
+    for name in ("messages", "tools", "enable_thinking", "add_generation_prompt"):
+        assert server.post(CHAT, body | {"chat_template_kwargs": {name: None}})["usage"]["prompt_tokens"] == expected
+
+
 def test_a_constraint_is_never_a_file_name(server, tmp_path):
     (tmp_path / "schema.json").write_text('{"const": 1}')
     (tmp_path / "rules.gbnf").write_text('root ::= "1"')

@@ -76,6 +76,15 @@ def test_the_clients_own_accumulator_reads_streamed_calls(client):
     assert (message.role, calls_of(message)) == ("assistant", [("weather", WEATHER), ("now", {})])
 
 
+def test_the_clients_own_accumulator_counts_each_token_of_each_reply_once(client):
+    with client.chat.completions.stream(model="scripted", n=3, logprobs=True, **cue("prose")) as stream:
+        choices = stream.get_final_completion().choices
+    assert [choice.index for choice in choices] == [0, 1, 2]
+    for choice in choices:
+        assert b"".join(bytes(token.bytes) for token in choice.logprobs.content).decode() == PROSE
+        assert (choice.message.role, choice.message.content) == ("assistant", PROSE)
+
+
 def test_one_call_at_most(client):
     message = chat(client, "calls", tools=TOOLS, parallel_tool_calls=False).choices[0].message
     assert calls_of(message) == [("weather", WEATHER)]
