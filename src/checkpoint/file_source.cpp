@@ -33,9 +33,24 @@ bool holds_pickled_weights(const std::string& name) {
   return name != "training_args.bin" && (name.ends_with(".bin") || name.ends_with(".pt") || name.ends_with(".pth"));
 }
 
+/// All N of the files named model-I-of-N.safetensors, or none if they are not one whole set.
+std::vector<std::string> numbered_shards(FileSource& source) {
+  std::vector<std::string> names = source.list();
+  std::erase_if(names, [](const std::string& name) { return !holds_weights(name); });
+  std::ranges::sort(names);
+  for (size_t index = 0; index < names.size(); ++index) {
+    if (names[index] != fmt::format("model-{:05}-of-{:05}.safetensors", index + 1, names.size())) return {};
+  }
+  return names;
+}
+
 std::vector<std::string> indexed_shards(FileSource& source) {
   source.fetch({kIndexFile});
   std::vector<std::string> shards = read_shard_names(source.folder() / kIndexFile);
+  if (std::ranges::none_of(shards, [&](const std::string& shard) { return source.has(shard); })) {
+    // A conversion may carry its original's index, which counts more shards. mlx-vlm loads those too.
+    if (std::vector<std::string> numbered = numbered_shards(source); !numbered.empty()) return numbered;
+  }
   for (const std::string& shard : shards) {
     if (source.has(shard)) continue;
     fail(ErrorKind::bad_checkpoint, "{} lacks the shard {} that its {} names; get a complete copy of the model",

@@ -23,10 +23,17 @@ std::vector<DecoderKind> find_decoders(const Family& family, const Config& confi
   return decoders;
 }
 
+/// The CPU reads 8-bit floats from a checkpoint's files, as it does plain weights.
+bool copies_weights(const WeightPlan& plan) {
+  if (plan.tally.packed_bytes.empty()) return false;
+  const std::string format = plan.format_name(plan.store.stored);
+  return plan.store.recipe.format.is_packed() || (format != "fp8" && format != "mxfp8");
+}
+
 void lock_weights(const LoadedModel& model, const LoadOptions& options, bool is_on_gpu) {
   if (is_on_gpu) {
     notify(options, "--mlock is not needed: weights on a GPU are never paged out");
-  } else if (!model.plan.tally.packed_bytes.empty()) {
+  } else if (copies_weights(model.plan)) {
     notify(options, "--mlock is left out: it pins a checkpoint's files, but packed weights are copies in memory");
   } else if (model.files) {
     model.files->lock_in_memory();

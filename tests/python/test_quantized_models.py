@@ -71,6 +71,27 @@ def test_modelopt_declared_in_its_own_file_with_cache_scales(impasto, originals,
     assert_close(q.our_logits(impasto, folder), q.transformers_logits(plain))
 
 
+def test_an_index_left_over_from_the_original(impasto, originals, tmp_path):
+    folder = q.convert(impasto, originals["llama"], tmp_path / "out", shard_size="100kB")
+    expected = q.our_logits(impasto, folder)
+    edit_json(folder / "model.safetensors.index.json", weight_map={"a": "model-00001-of-00099.safetensors"})
+    assert np.array_equal(q.our_logits(impasto, folder), expected)
+    max(folder.glob("model-*.safetensors")).unlink()
+    assert "lacks the shard" in refusal(impasto, folder)
+
+
+def test_mlock_pins_what_is_read_in_place(impasto, originals, four_bits, tmp_path):
+    def is_left_out(model, **options):
+        words = flags(model=model, prompt="Hi", max_tokens=1, device="cpu", **options)
+        done = impasto.run("generate", *words, "--mlock")
+        assert done.returncode == 0, done.stderr.decode()
+        return "--mlock is left out" in done.stderr.decode()
+
+    assert not is_left_out(q.convert(impasto, originals["llama"], tmp_path / "out", quantize="mxfp8"))
+    assert is_left_out(originals["llama"], quantize="fp8")
+    assert is_left_out(four_bits)
+
+
 def test_fp8_at_load_is_the_published_recipe(on_device, originals, tmp_path):
     source = originals["diffusion_gemma"]
     packed, plain = q.quantize(source, tmp_path, {LAYERS: q.fp8()}, q.compressed_tensors_config(True), True)
