@@ -81,7 +81,7 @@ TEST(AttentionPlan, SplitsKeysOnlyWhenTheRowsCannotFillTheChip) {
   EXPECT_GT(plan(sequence(30000, 1)).splits, 16);
   EXPECT_GT(plan(sequence(2000, 4)).splits, 4);
   EXPECT_EQ(plan(sequence(0, 4096)).splits, 1);
-  EXPECT_EQ(plan(sequence(0, 4096), ampere()).splits, 1);
+  EXPECT_EQ(plan(sequence(0, 4096), {.processors = 132}).splits, 1);
 }
 
 TEST(AttentionPlan, SplitsOneLongSequenceAmongShortOnesButNotACrowd) {
