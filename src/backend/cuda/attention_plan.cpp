@@ -130,9 +130,9 @@ int choose_wgmma_splits(const AttentionShape& shape, const std::vector<Attention
   const int clusters = static_cast<int>(tiles.size()) * shape.kv_heads;
   const int keys = most_keys(tiles);
   const double block_cost = wgmma_block_cost(shape.head_size);
-  double streamed = 0;  // Tiles of few queries, as in decoding, share their keys with no other.
+  double streamed = 0;
   for (const AttentionTile& tile : tiles) {
-    if (tile.queries >= kWgmmaTileQueries / 4) continue;
+    if (!tile.is_streamed()) continue;
     streamed += static_cast<double>(keys) * shape.kv_heads * length_of(tile.keys) / length_of(tiles.front().keys);
   }
   int best = 1;

@@ -39,6 +39,9 @@ struct AttentionTile {
   int queries = 0;
   SlotRange keys;          ///< All that any of them sees.
   int first_new_page = 0;  ///< Of the pages that hold those, the operation stores to none before this one.
+
+  /// Tiles of few queries, as in decoding, share their keys with no other.
+  constexpr bool is_streamed() const { return queries < 16; }
 };
 
 constexpr int flash_threads(int head_size) { return head_size >= 256 ? 256 : 128; }

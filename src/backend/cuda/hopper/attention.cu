@@ -2,8 +2,8 @@
 //
 // A warpgroup that scores keeps 64 queries in its registers, multiplies them by a page of keys at a time and turns the
 // scores into shares. One that gathers keeps the sums and multiplies the shares by the values, during the next softmax.
-// Before that, the scorers prepare the queries and the gatherers store the new keys and values. The blocks of a cluster
-// split the pages, and merge through each other's shared memory.
+// The block prepares its queries first, and stores its share of the new keys and values while the old ones are under
+// way. The blocks of a cluster split the pages, and merge through each other's shared memory.
 
 #include "backend/cuda/hopper/attention_pages.cuh"
 #include "backend/cuda/hopper/attention_softmax.cuh"
@@ -65,7 +65,7 @@ __device__ void score(const AttentionOp& op, const StagedAttention& plan, const 
     if (!kDefers || index + 1 == work.pages) arrive_as_warp(shared.shares_full[side]);
   }
   softmax.publish();
-  arrive_named(kScoringDone, S::kThreads);
+  arrive_named(kScoringDone, S::kAttenders);
 }
 
 template <int kCount>
@@ -79,6 +79,8 @@ template <typename T, int kSize>
 __device__ void gather(const AttentionWork& work, PageLoader<T, kSize>& loader, AttentionShared<kSize>& shared) {
   using S = WgmmaShape<kSize>;
   constexpr int kCols = kSize / S::kGatherers;
+  // One instruction must fit in the registers that a thread starts with.
+  constexpr int kProductCols = kSize == 256 ? kCols / 2 : kCols;
   const uint32_t own_cols = S::kGatherers > 1 ? (warpgroup_index() - S::kScorers) * S::kStageBytes / 2 : 0;
 
   float sums[kCols / 2] = {};
@@ -96,8 +98,12 @@ __device__ void gather(const AttentionWork& work, PageLoader<T, kSize>& loader, 
     begin_products();
 #pragma unroll
     for (int k = 0; k < kPageSlots / 16; ++k) {
-      Wgmma<T, kCols>::template multiply<true>(sums, shares + k * kWgmmaDepthBytes, values + k * 16 * kTileRowBytes,
-                                               true);
+#pragma unroll
+      for (int col = 0; col < kCols; col += kProductCols) {
+        Wgmma<T, kProductCols>::template multiply<true>(
+            reinterpret_cast<float (&)[kProductCols / 2]>(sums[col / 2]), shares + k * kWgmmaDepthBytes,
+            values + (col / kPanelCols * kPanelBytes + k * 16 * kTileRowBytes), true);
+      }
     }
     commit_products();
     loader.load_after(2 * index + 2);
@@ -107,7 +113,7 @@ __device__ void gather(const AttentionWork& work, PageLoader<T, kSize>& loader, 
     arrive_as_warp(shared.shares_free[side]);
   }
 
-  sync_named(kScoringDone, S::kThreads);  // Nor does any warp still read values, then.
+  sync_named(kScoringDone, S::kAttenders);  // Nor does any warp still read values, then.
   multiply_rows(sums, RunningSoftmax<kSize>::conclude(shared));
 #pragma unroll
   for (int k = 0; k < kCols / 16; ++k) store_fragment<T>(shared_address(shared.tiles) + own_cols, sums, k);
@@ -164,16 +170,24 @@ __global__ void __launch_bounds__(WgmmaShape<kSize>::kThreads, wgmma_blocks_per_
 
   PageLoader<T, kSize> loader(op, plan, work, shared);
   loader.load_early();
-  if (warpgroup_index() < S::kPreparers / kWarpgroup) prepare_queries<T>(op, work.tile.queries, shared);
+  const KeyStore<T, kSize> store(op, plan);
+  const int first_claim = store.first_claim();
+  if (warpgroup_index() < S::kPreparers / kWarpgroup) {
+    prepare_queries<T>(op, work.tile.queries, shared);
+    if (warpgroup_index() >= S::kScorers) arrive_named(kQueriesReady, S::kPreparers);
+  }
   if (warpgroup_index() < S::kScorers) {
     if constexpr (kSize == 512) grow_registers<184>();
     score<T>(op, plan, work, shared);
-  } else {
+  } else if (S::kThreads == S::kAttenders || warpgroup_index() < S::kAttenders / kWarpgroup) {
+    if constexpr (kSize == 256) grow_registers<160>();
     if constexpr (kSize == 512) shrink_registers<160>();
-    if constexpr (S::kPreparers == S::kThreads) arrive_named(kQueriesReady, S::kPreparers);
-    KeyStore<T, kSize>(op, plan).work(shared.claimed_chunk);
+    if constexpr (S::kThreads == S::kAttenders) store.work(first_claim, shared.claimed_chunk);
     await_inputs();
     gather(work, loader, shared);
+  } else {
+    shrink_registers<96>();
+    store.work(first_claim, shared.claimed_chunk);
   }
   sync_cluster();
   merge_splits<T>(op, work.tile.queries, shared);

@@ -14,7 +14,7 @@ inline constexpr int kPanelBytes = kPageSlots * kTileRowBytes;
 inline constexpr int kGroupWarps = kWarpgroup / kWarp;
 
 /// The names of a block's named barriers.
-inline constexpr int kGatherersMeet = 1;
+inline constexpr int kStorersMeet = 1;
 inline constexpr int kQueriesReady = 2;
 inline constexpr int kScoringDone = 3;
 inline constexpr int kLevelReady = 4;  ///< And the next, for odd pages.
@@ -24,10 +24,12 @@ struct WgmmaShape {
   /// Warpgroups. Below size 256 a second block on the processor does what a second scorer would.
   static constexpr int kScorers = kSize == 256 ? 2 : 1;
   static constexpr int kGatherers = kSize == 512 ? 2 : 1;
-  static constexpr int kThreads = (kScorers + kGatherers) * kWarpgroup;
   static constexpr int kFirstGatherer = kScorers * kWarpgroup;
-  /// The threads that prepare queries. At size 512 there are few keys to store, and the gatherers help.
-  static constexpr int kPreparers = kSize == 512 ? kThreads : kFirstGatherer;
+  static constexpr int kAttenders = kFirstGatherer + kGatherers * kWarpgroup;
+  /// Registers allow a warpgroup just for storing keys only at size 256. Otherwise the gatherers do that first.
+  static constexpr int kFirstStorer = kSize == 256 ? kAttenders : kFirstGatherer;
+  static constexpr int kThreads = kAttenders + (kSize == 256 ? kWarpgroup : 0);
+  static constexpr int kPreparers = kSize >= 256 ? kThreads : kFirstGatherer;  ///< The threads that prepare queries.
   static constexpr int kPanels = kSize / kPanelCols;
   static constexpr int kKeptPanels = kSize == 512 ? 2 : 0;  ///< Of the queries, for which registers have no room.
   static constexpr int kStageBytes = kPanels * kPanelBytes;

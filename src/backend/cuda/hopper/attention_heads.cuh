@@ -138,39 +138,42 @@ __device__ void prepare_queries(const AttentionOp& op, int count, AttentionShare
   if constexpr (WgmmaShape<kSize>::kKeptPanels > 0) fence_shared_for_async();
 }
 
-/// Stores the new keys and values, and clears the output rows that see nothing. The gatherers of all blocks share that
+/// Stores the new keys and values, and clears the output rows that see nothing. The storers of all blocks share that
 /// work in chunks. A chunk belongs to the block that claims it, so nobody ever waits for a block that has not started.
 template <typename T, int kSize>
 class KeyStore {
-  static constexpr int kThreads = WgmmaShape<kSize>::kGatherers * kWarpgroup;
+  static constexpr int kThreads = WgmmaShape<kSize>::kThreads - WgmmaShape<kSize>::kFirstStorer;
   static constexpr int kPerTeam = kSize == 256 ? 2 : 1;
   static constexpr int kChunkHeads = kThreads / kTeamLanes<kSize> * kPerTeam;
 
  public:
   __device__ KeyStore(const AttentionOp& op, const StagedAttention& plan) : op_(op), plan_(plan) {}
 
+  /// By any thread, well ahead of work(), which takes the result.
+  __device__ int first_claim() const { return leads() ? claim() : 0; }
+
   /// Until every chunk is claimed.
-  __device__ void work(int (&claimed)[2]) const {
-    const bool leads = own_index() == kThreads - 1;  // Not in a warp that has pages to load.
-    if (leads) claimed[0] = claim();
-    sync_named(kGatherersMeet, kThreads);
+  __device__ void work(int first_claim, int (&claimed)[2]) const {
+    if (leads()) claimed[0] = first_claim;
+    sync_named(kStorersMeet, kThreads);
     int stored = 0;
     for (; claimed[stored % 2] < chunks(); ++stored) {
-      store_chunk(claimed[stored % 2], leads ? &claimed[(stored + 1) % 2] : nullptr);
-      sync_named(kGatherersMeet, kThreads);
+      store_chunk(claimed[stored % 2], claimed[(stored + 1) % 2]);
+      sync_named(kStorersMeet, kThreads);
     }
-    if (stored > 0 && leads) {
+    if (stored > 0 && leads()) {
       asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(&plan_.progress->stored), "r"(stored) : "memory");
     }
     __syncwarp();
   }
 
-  /// After it, the thread may start copies of any page.
-  __device__ void await_all() const {
-    for (int stored = -1; stored < chunks();) {
-      asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(stored) : "l"(&plan_.progress->stored) : "memory");
-    }
+  /// By a whole warp. Once it is true, the warp may start copies of any page.
+  __device__ bool is_complete() const {
+    int stored;
+    asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(stored) : "l"(&plan_.progress->stored) : "memory");
+    if (__any_sync(kAllLanes, stored < chunks())) return false;
     fence_global_for_async();
+    return true;
   }
 
  private:
@@ -183,7 +186,8 @@ class KeyStore {
     T* page;
   };
 
-  __device__ static int own_index() { return thread_index() - WgmmaShape<kSize>::kFirstGatherer; }
+  __device__ static int own_index() { return thread_index() - WgmmaShape<kSize>::kFirstStorer; }
+  __device__ static bool leads() { return own_index() == kThreads - 1; }  // Its warp has no pages to load.
   __device__ int claim() const { return atomicAdd(&plan_.progress->claimed, 1); }
   __device__ int chunks() const { return ceil_div(max(op_.q.rows, op_.k.rows) * op_.kv_heads, int{kChunkHeads}); }
 
@@ -218,7 +222,7 @@ class KeyStore {
     }
   }
 
-  __device__ void store_chunk(int chunk, int* next_claim) const {
+  __device__ void store_chunk(int chunk, int& next_claim) const {
     const int first = chunk * kChunkHeads + own_index() / kTeamLanes<kSize> * kPerTeam;
     TeamRope<kSize> rope(op_.rope);
     Head heads[kPerTeam];
@@ -234,22 +238,22 @@ class KeyStore {
       values[i] = fetch(op_.v, heads[i]);
     }
     const TeamNorm<T, kSize> key_norm(op_.k_norm);
-    const TeamNorm<T, kSize> value_norm(op_.v_norm);
-    int next = 0;
 #pragma unroll
     for (int i = 0; i < kPerTeam; ++i) {
       if (i == 0 || heads[i].position != heads[0].position) rope.move_to(heads[i].position);
       const HeadFloats key = rope(key_norm(keys[i]));
-      // Late enough for the other blocks to have made their first claims, and early enough to hide the round trip.
-      if (i == 0 && next_claim != nullptr) next = claim();
+      if (heads[i].slot >= 0) put(heads[i].page, heads[i].slot, key);
+    }
+    // Late enough for the other blocks to have made their first claims, and early enough to hide the round trip.
+    const int next = leads() ? claim() : 0;
+    const TeamNorm<T, kSize> value_norm(op_.v_norm);
+#pragma unroll
+    for (int i = 0; i < kPerTeam; ++i) {
       const HeadFloats value = value_norm(values[i]);
-      if (heads[i].slot >= 0) {
-        put(heads[i].page, heads[i].slot, key);
-        put(heads[i].page + value_offset(op_), heads[i].slot, value);
-      }
+      if (heads[i].slot >= 0) put(heads[i].page + value_offset(op_), heads[i].slot, value);
       if (heads[i].is_idle) clear_output(heads[i]);
     }
-    if (next_claim != nullptr) *next_claim = next;
+    if (leads()) next_claim = next;
   }
 
   const AttentionOp& op_;

@@ -7,6 +7,14 @@ namespace impasto::cuda {
 /// Stands in for the slots of a page that a tile does not see, which may hold anything that another sequence left.
 static __device__ const uint4 kEmptyPanel[kPanelBytes / sizeof(uint4)] = {};
 
+__device__ inline void load_run(uint32_t target, const void* source, int bytes, Barrier& barrier, Eviction eviction) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
+          "r"(target),
+      "l"(source), "r"(bytes), "r"(barrier.address()), "l"(static_cast<uint64_t>(eviction))
+      : "memory");
+}
+
 /// Fills the stages. All gatherers call it; their first warp loads the keys and their second the values.
 template <typename T, int kSize>
 class PageLoader {
@@ -25,24 +33,30 @@ class PageLoader {
 
   /// Fills what it can without the kernel's inputs.
   __device__ void load_early() {
+    if (!plan_.cache_is_settled) return;
+    // A large block starts only once the kernel before has left, and then its queries would queue behind a full ring.
+    constexpr unsigned kTurns = kSize >= 256 ? 3 : S::kStages;
 #pragma unroll 1
-    while (turn_ < S::kStages && plan_.cache_is_settled && work_.page(index_) < work_.tile.first_new_page) load();
+    while (turn_ < kTurns && work_.page(index_) < work_.tile.first_new_page) load();
   }
 
-  /// Refills the stages of all turns up to `ended`, as each of them ends.
+  /// Refills the stages of all turns up to `ended`, as each of them ends. New keys that are not yet stored are left
+  /// for a later call, unless they are needed before that.
   __device__ void load_after(unsigned ended) {
 #pragma unroll 1
     while (turn_ <= ended + S::kStages) {
       if (!keys_are_stored_ && work_.page(index_) >= work_.tile.first_new_page) {
-        KeyStore<T, kSize>(op_, plan_).await_all();
-        keys_are_stored_ = true;
+        keys_are_stored_ = KeyStore<T, kSize>(op_, plan_).is_complete();
+        if (!keys_are_stored_ && turn_ > ended + kNeededTurns) return;
+      } else {
+        load();
       }
-      load();
     }
   }
 
  private:
   static constexpr unsigned kNever = ~0U;
+  static constexpr unsigned kNeededTurns = 3;  ///< From a page's keys to its values.
 
   /// Reads the page's address ahead of the load that needs it.
   __device__ void move_to(unsigned index) {
@@ -63,7 +77,8 @@ class PageLoader {
     shared_.stage_free[turn_ % S::kStages].wait(turn_ / S::kStages % 2 ^ 1);
     if (elect_one()) {
       full.arrive_and_expect(S::kStageBytes);
-      if (end - first == kPageSlots) load_run(stage, source, S::kStageBytes, full);
+      const Eviction eviction = work_.tile.is_streamed() ? Eviction::first : Eviction::normal;
+      if (end - first == kPageSlots) load_run(stage, source, S::kStageBytes, full, eviction);
     }
     __syncwarp();
     if (end - first < kPageSlots && lane_index() < 3 * S::kPanels) {
