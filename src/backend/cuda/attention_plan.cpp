@@ -1,6 +1,7 @@
 #include "backend/cuda/attention_plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <functional>
 #include <limits>
@@ -122,7 +123,8 @@ int choose_flash_splits(const AttentionShape& shape, const std::vector<Attention
 
 /// A cluster must fit in one group of processors, and groups differ in size, so clusters of over two leave some idle.
 int resident_clusters(int head_size, int cluster, const Device& device) {
-  const int percent = cluster <= 2 ? 100 : cluster <= 4 ? 90 : 78;
+  constexpr std::array<int, kMostClusterBlocks> kPercentUsed{100, 100, 90, 90, 78, 78, 78, 78};
+  const int percent = kPercentUsed[cluster - 1];
   return std::max(1, device.processors * wgmma_blocks_per_processor(head_size) * percent / 100 / cluster);
 }
 
