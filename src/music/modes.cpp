@@ -31,7 +31,8 @@ void choose_seeds(Song& song, const Request& request) {
 }
 
 void warn_of_cut(const Request& request, bool is_cut) {
-  if (is_cut && request.notice) request.notice("Warning: max_tokens or the planner's context cut the output short");
+  if (!is_cut || !request.notice) return;
+  request.notice("Warning: max_tokens, max_duration or the planner's context cut the output short");
 }
 
 Prompts encode_prompts(const Tokens& tokens, const Request& request, std::string_view conditional,

@@ -41,7 +41,8 @@ void allow_turn_end(Order& order, const CodeTokens& tokens) {
 
 Order make_codes_order(const Model& model, const CodeTokens& tokens, const Request& request, Prompts prompts) {
   const bool has_count = request.duration && request.use_constrained_decoding;
-  const int count = has_count ? count_codes(*request.duration) : token_limit(request, kCodesSlack);
+  int count = has_count ? count_codes(*request.duration) : token_limit(request, kCodesSlack);
+  if (!request.duration && request.max_duration) count = std::min(count, count_codes(*request.max_duration));
   require_room(model, prompts, request.duration ? count_codes(*request.duration) : 1, "codes");
   Order order = make_order(model, request, std::move(prompts), count);
   order.task.sampling = sampling_for(request, request.codes_temperature);

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/utf8.hpp"
 #include "music/fields.hpp"
+#include "music/prompts.hpp"
 #include "music/request_table.hpp"
 #include "music/strings.hpp"
 #include "text/bpe/unicode.hpp"
@@ -88,6 +89,27 @@ void refuse_unused_fields(Mode mode, const Request& request) {
   }
 }
 
+/// These texts go into the user's turn of a prompt, where the tokenizer would read a marker as the real thing.
+void refuse_turn_markers(const Request& request) {
+  for (const auto& [name, text] : {std::pair("caption", &request.caption),
+                                   {"lyrics", &request.lyrics},
+                                   {"query", &request.query},
+                                   {"negative_prompt", &request.negative_prompt}}) {
+    for (const std::string_view marker : {std::string_view("<|im_start|>"), kTurnEnd}) {
+      if (text->find(marker) == std::string::npos) continue;
+      fail(ErrorKind::invalid_argument, "{} holds {}, which would break up the planner's prompt; take it out", name,
+           marker);
+    }
+  }
+}
+
+void refuse_idle_negative(const Request& request) {
+  if (request.cfg_scale > 1 || is_blank(request.negative_prompt) || trimmed(request.negative_prompt) == kNoInput)
+    return;
+  fail(ErrorKind::invalid_argument,
+       "negative_prompt has no effect with a cfg_scale of {:g}; raise that above 1, or drop it", request.cfg_scale);
+}
+
 void check_completion(const Request& request) {
   if (is_blank(request.prompt)) fail(ErrorKind::invalid_argument, "prompt is empty; give a formatted prompt");
   const auto refuse_if = [&](bool is_given, std::string_view name) {
@@ -128,6 +150,8 @@ Request tidied(Request request) {
 Request checked(Mode mode, const Request& request) {
   Request tidy = tidied(request);
   refuse_unused_fields(mode, tidy);
+  refuse_turn_markers(tidy);
+  refuse_idle_negative(tidy);
   require_inputs(mode, tidy);
   return tidy;
 }

@@ -126,6 +126,12 @@ TEST(Planner, ASongOfNoSetLengthSaysWhenItIsCut) {
   EXPECT_NE(notice.find("max_tokens"), std::string::npos);
 }
 
+TEST(Planner, ASongOfNoSetLengthEndsByMaxDuration) {
+  const Song song = generate({.caption = "A", .use_cot_metas = false, .max_duration = 10, .seed = 1});
+  EXPECT_EQ(song.codes.front().size(), 50U);
+  EXPECT_TRUE(song.is_cut);
+}
+
 TEST(Planner, NeverDrawsBeyondTheCodebook) {
   // Of 400 even draws among all code tokens, 9 would be.
   for (const bool is_constrained : {true, false}) {
