@@ -1,12 +1,12 @@
 #include "backend/backend.hpp"
 
 #include <algorithm>
-#include <variant>
+#include <functional>
 
 #include "backend/cuda/graphs.hpp"
 #include "backend/cuda/kernels/utility.hpp"
+#include "backend/cuda/launcher.hpp"
 #include "backend/cuda/matrix_maker.hpp"
-#include "backend/cuda/operations.hpp"
 #include "core/error.hpp"
 
 namespace impasto {
@@ -46,7 +46,12 @@ class CudaBackend final : public Backend {
     const Buffer buffer = uncounted.allocate(bytes);
     const Tensor tensor = Tensor::dense(buffer.get(), DType::f32, rows, kCols);
     fill_random(stream_, tensor, 1, 0);
-    const std::vector<double> seconds = time_each(kRounds, [&](size_t) { read_through(stream_, tensor); });
+    const std::vector<double> seconds = time_steps(kRounds, [&](const Mark& mark) {
+      for (int round = 0; round < kRounds; ++round) {
+        read_through(stream_, tensor);
+        mark(round);
+      }
+    });
     return static_cast<double>(bytes) / std::ranges::min(seconds);
   }
 
@@ -81,9 +86,10 @@ class CudaBackend final : public Backend {
     try {
       graphs_.launch(program, staging_.geometry(), [&] {
         staging_.send(program.inputs);
-        for (const Op& op : program.ops) enqueue_op(op);
+        launch_all(context_, side_stream_, program.ops);
       });
     } catch (const Error&) {
+      side_stream_.wait();
       stream_.wait();  // What did start still reads the staged data.
       throw;
     }
@@ -95,17 +101,15 @@ class CudaBackend final : public Backend {
     staging_.prepare(program);
     staging_.send(program.inputs);
     stream_.wait();
-    std::vector<double> seconds = time_each(program.ops.size(), [&](size_t index) { enqueue_op(program.ops[index]); });
+    std::vector<double> seconds =
+        time_steps(program.ops.size(), [&](const Mark& mark) { launch_in_turn(context_, program.ops, mark); });
     finish(program, summaries);
     return seconds;
   }
 
  private:
-  void enqueue_op(const Op& op) {
-    scratch_.start_operation();
-    const Context context{dtype_, stream_, scratch_, blas_, staging_};
-    std::visit([&](const auto& alternative) { enqueue(context, alternative); }, op);
-  }
+  /// Charges the time since the last mark to a step.
+  using Mark = std::function<void(size_t)>;
 
   void finish(const Program& program, std::span<RowSummary> summaries) {
     std::copy_n(staging_.summaries(), std::min(program.draws.size(), summaries.size()), summaries.begin());
@@ -114,32 +118,34 @@ class CudaBackend final : public Backend {
 
   /// Runs the steps as one graph in which the device reads its clock between them. Unlike events, that lets each step
   /// overlap the one before, as it does in a real run.
-  std::vector<double> time_each(size_t steps, const std::function<void(size_t)>& enqueue_step) {
-    std::vector<uint64_t> ticks(steps + 1);
-    auto* clock = reinterpret_cast<uint64_t*>(clock_.reserve(ticks.size() * sizeof(uint64_t)));
+  std::vector<double> time_steps(size_t steps, const std::function<void(const Mark&)>& enqueue_steps) {
+    auto* clock = reinterpret_cast<uint64_t*>(clock_.reserve((kMostMarksPerStep * steps + 1) * sizeof(uint64_t)));
+    std::vector<size_t> marked;
     const Graph graph = capture(stream_, [&] {
       stream_.fence();
       read_clock(stream_, clock);
       stream_.fence();
-      for (size_t step = 0; step < steps; ++step) {
-        enqueue_step(step);
-        read_clock(stream_, clock + step + 1);
-      }
+      enqueue_steps([&](size_t step) {
+        marked.push_back(step);
+        read_clock(stream_, clock + marked.size());
+      });
     });
+    std::vector<uint64_t> ticks(marked.size() + 1);
     check(cudaGraphUpload(graph.get(), stream_.handle()), "uploading a graph");
     stream_.wait();
     check(cudaGraphLaunch(graph.get(), stream_.handle()), "launching a graph");
     download(ticks.data(), clock, ticks.size() * sizeof(uint64_t));
 
     std::vector<double> seconds(steps);
-    for (size_t step = 0; step < steps; ++step) {
-      seconds[step] = static_cast<double>(ticks[step + 1] - ticks[step]) * kSecondsPerTick;
+    for (size_t i = 0; i < marked.size(); ++i) {
+      seconds[marked[i]] += static_cast<double>(ticks[i + 1] - ticks[i]) * kSecondsPerTick;
     }
     return seconds;
   }
 
   DType dtype_;
   Stream stream_{open_device()};
+  Stream side_stream_{stream_.device(), true};
   Allocator allocator_;
   Blas blas_{allocator_, stream_};
   Scratch scratch_{allocator_};
@@ -147,6 +153,7 @@ class CudaBackend final : public Backend {
   MatrixMaker matrices_{allocator_, stream_, dtype_};
   GraphCache graphs_{allocator_, stream_};
   GrowingBuffer clock_{allocator_, Place::device};
+  Context context_{dtype_, stream_, scratch_, blas_, staging_};
 };
 
 }  // namespace

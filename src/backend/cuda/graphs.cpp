@@ -22,7 +22,7 @@ Graph capture(Stream& stream, const std::function<void()>& enqueue) {
   check(cudaStreamEndCapture(stream.handle(), &recorded), "recording a graph");
   const Owned<cudaGraph_t> owner(recorded, cudaGraphDestroy);
   cudaGraphExec_t graph = nullptr;
-  check(cudaGraphInstantiate(&graph, recorded, 0), "building a graph");
+  check(cudaGraphInstantiate(&graph, recorded, cudaGraphInstantiateFlagUseNodePriority), "building a graph");
   return {graph, cudaGraphExecDestroy};
 }
 

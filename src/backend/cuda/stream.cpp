@@ -4,10 +4,19 @@
 
 namespace impasto::cuda {
 
-Stream::Stream(Device device) : device_(std::move(device)) {
+Stream::Stream(Device device, bool is_urgent) : device_(std::move(device)) {
   cudaStream_t handle = nullptr;
-  check(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), "creating a stream");
+  check(cudaStreamCreateWithPriority(&handle, cudaStreamNonBlocking, is_urgent ? -1 : 0), "creating a stream");
   handle_.reset(handle);
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating a stream");
+  latest_.reset(event);
+}
+
+void Stream::follow(Stream& other) {
+  check(cudaEventRecord(other.latest_.get(), other.handle()), "joining two streams");
+  check(cudaStreamWaitEvent(handle(), other.latest_.get()), "joining two streams");
+  may_overlap_ = other.may_overlap_;
 }
 
 void Stream::wait() {

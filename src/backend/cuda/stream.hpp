@@ -19,13 +19,14 @@ struct Grid {
   bool prefers_l1 = false;
 };
 
-/// The one stream of a back end.
+/// A queue of kernels.
 ///
 /// From sm_90 on, a kernel starts while those before it still run. It must call await_inputs() before it reads what
 /// they write, before it writes anything, and before it ends.
 class Stream {
  public:
-  explicit Stream(Device device);
+  /// The blocks of an urgent stream are the first to get a processor.
+  explicit Stream(Device device, bool is_urgent = false);
 
   const Device& device() const { return device_; }
   cudaStream_t handle() const { return handle_.get(); }
@@ -39,6 +40,8 @@ class Stream {
 
   /// Makes the next kernel start only once everything before it has finished.
   void fence() { may_overlap_ = false; }
+  /// Makes the next kernel also come after all that has been launched on `other`.
+  void follow(Stream& other);
   void wait();
 
  private:
@@ -47,6 +50,7 @@ class Stream {
 
   Device device_;
   Owned<cudaStream_t> handle_{nullptr, cudaStreamDestroy};
+  Owned<cudaEvent_t> latest_{nullptr, cudaEventDestroy};
   std::unordered_set<const void*> configured_;
   bool may_overlap_ = false;
 };

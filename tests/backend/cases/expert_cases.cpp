@@ -151,6 +151,8 @@ void add_expert_cases(std::vector<Case>& table) {
     add(table, "many", {rows, 32, 32, 256, kMostChosenExperts});
   }
   add(table, "wide", {.rows = 32, .width = 2816, .inner = 64, .experts = 4, .chosen = 2, .norm = NormKind::bare});
+  add(table, "many_tiles", {.rows = 150, .width = 264, .inner = 136, .experts = 48, .chosen = 4, .skewed = true});
+  table.back().use = Use::check_once;
   add(table, "one_busy",
       {.rows = 300, .width = 64, .inner = 64, .experts = 8, .chosen = 1, .unused = 7, .norm = NormKind::layer});
 }

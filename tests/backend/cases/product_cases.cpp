@@ -86,6 +86,18 @@ void add_wide_products(std::vector<Case>& table) {
   table.push_back(linear_case(kResidual, {300, 2816, 200}));
 }
 
+/// A GPU cuts these into tiles of every height, and into more of them than it has processors.
+void add_tiled_products(std::vector<Case>& table) {
+  const auto add = [&](const NamedForm& form, const Shape& shape) {
+    table.push_back(linear_case(form, shape));
+    table.back().use = Use::check_once;
+  };
+  for (const int rows : {41, 64, 90, 128, 140}) add(kSwiGlu, {rows, 16, 8440});
+  add(kSwiGlu, {250, 72, 8448});
+  add(kProjection, {20, 24, 35000});
+  add(kResidual, {24, 9000, 72, Placement::sliced});
+}
+
 void add_stacked_products(std::vector<Case>& table) {
   struct Stack {
     const char* name;
@@ -152,6 +164,7 @@ MixOp make_mix(Rig& rig, int rows, const Matrix* table) {
 void add_product_cases(std::vector<Case>& table) {
   add_small_products(table);
   add_wide_products(table);
+  add_tiled_products(table);
   add_stacked_products(table);
   add_mixtures(table);
 }

@@ -1,6 +1,7 @@
 // Whole forward passes: each operation waits for the one before it, and the layers share their scratch tensors.
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include <fmt/core.h>
@@ -11,6 +12,7 @@ namespace impasto::test {
 namespace {
 
 constexpr int kWidth = 96;
+constexpr int kHidden = 512;
 constexpr int kInner = 128;
 constexpr int kVocabulary = 301;
 constexpr int kExperts = 8;
@@ -127,6 +129,73 @@ Program shared_cache(Rig& rig) {
   return program;
 }
 
+/// The second half of a Gemma 4 layer, twice, and a product after it: a dense branch beside experts, among norms.
+Program two_branches(Rig& rig, int rows) {
+  const auto floats = [&](const char* name, int cols = kHidden) { return rig.output(name, DType::f32, rows, cols); };
+  const auto rms = [&] { return make_norm(rig, NormKind::rms, kHidden); };
+  const Tensor x = rig.updated("x", DType::f32, rows, kHidden);
+  const Tensor inner = rig.output("inner", rig.activation(), rows, kInner);
+  const Tensor dense = floats("dense");
+  const Tensor routed = floats("routed");
+  const Tensor sum = floats("sum");
+  const Tensor scales = rig.input("scales", DType::f32, 1, std::vector{0.5F, 1.5F});
+  const Tensor scale_index = rig.indices("scale_index", rig.random().integers(rows, 0, 2));
+  // No score outweighs this bias, so rounding cannot change the choice of experts.
+  const Tensor bias = rig.input("bias", DType::f32, 1, std::vector<float>{0, 9, 0, 0, 0, 0, 5, 0});
+  const RouteOp route = make_route(rig, {.logits = floats("logits", kExperts), .rank_bias = bias}, kChosen);
+  ExpertsOp experts = make_experts_settings(rig, {rows, kHidden, 64, kExperts, kChosen});
+  experts.in = x;
+  experts.ids = route.ids;
+  experts.weights = route.weights;
+  experts.out = routed;
+  const std::vector<Op> half_layer{
+      LinearOp{.in = x,
+               .norm = rms(),
+               .weight = rig.matrix(2 * kInner, kHidden),
+               .activation = Activation::gelu_tanh,
+               .gated = true,
+               .out = inner},
+      LinearOp{.in = inner, .weight = rig.matrix(kHidden, kInner), .out = dense},
+      LinearOp{.in = x, .norm = rms(), .weight = rig.matrix({{kExperts, rig.stored()}}, kHidden), .out = route.logits},
+      route,
+      experts,
+      NormOp{.in = dense, .norm = rms(), .out = sum},
+      NormOp{.in = routed, .norm = rms(), .addend = sum, .out = sum},
+      NormOp{.in = sum, .norm = rms(), .addend = x, .scales = scales, .scale_index = scale_index, .out = x}};
+  Program program{.ops = half_layer};
+  program.ops.insert(program.ops.end(), half_layer.begin(), half_layer.end());
+  program.ops.emplace_back(LinearOp{.in = x, .norm = rms(), .weight = rig.matrix(64, kHidden), .out = floats("y", 64)});
+  return program;
+}
+
+/// Norms and products at random among a few tensors, two of which are the same rows but one apart. Whichever of them a
+/// back end runs as one, the result must be that of running them in order.
+Program tangled_rows(Rig& rig, uint64_t seed) {
+  constexpr int kRows = 12;
+  constexpr int kCols = 64;
+  RandomStream choices(seed);  // The operations must be the same in every round.
+  const Tensor tall = rig.updated("tall", DType::f32, kRows + 1, kCols);
+  const std::array<Tensor, 5> tensors{
+      tall.row_slice(0, kRows), tall.row_slice(1, kRows), rig.updated("a", DType::f32, kRows, kCols, 2),
+      rig.updated("b", DType::f32, kRows, kCols, 3), rig.updated("c", DType::f32, kRows, kCols, 4)};
+  Program program;
+  while (program.ops.size() < 14) {
+    const int out = choices.below(5);
+    const int in = choices.below(5);
+    const int addend = choices.below(5);
+    if (in + out == 1 || addend + out == 1) continue;  // One operation may not itself use both.
+    const Norm norm = make_norm(rig, choices.below(4) > 0 ? NormKind::rms : NormKind::none, kCols);
+    if (in != out && choices.below(4) == 0) {
+      program.ops.emplace_back(
+          LinearOp{.in = tensors[in], .norm = norm, .weight = rig.matrix(kCols, kCols), .out = tensors[out]});
+    } else {
+      const Tensor added = choices.below(2) == 0 ? tensors[addend] : Tensor{};
+      program.ops.emplace_back(NormOp{.in = tensors[in], .norm = norm, .addend = added, .out = tensors[out]});
+    }
+  }
+  return program;
+}
+
 Program large_input(Rig& rig) {
   const NormOp op{.in = rig.input("in", DType::f32, 150, 2047), .out = rig.output("out", DType::f32, 150, 2047)};
   Program program{.ops = {op}};
@@ -153,6 +222,20 @@ void add_program_cases(std::vector<Case>& table) {
       table.push_back({fmt::format("program/{}_{}", sparse ? "sparse" : "dense", name),
                        [=](Rig& rig) { return forward_pass(rig, shape, sparse); }, Use::check_chain});
     }
+  }
+  for (const int rows : {2, 70}) {
+    table.push_back({fmt::format("program/two_branches/{}", rows), [=](Rig& rig) { return two_branches(rig, rows); },
+                     Use::check_chain});
+  }
+  table.push_back({"program/two_branches/fp8",
+                   [](Rig& rig) {
+                     rig.pack(WeightFormat::fp8(rig.stored()), {.rounds_input = true});
+                     return two_branches(rig, 24);
+                   },
+                   Use::check_chain});
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    table.push_back({fmt::format("program/tangled_rows/{}", seed), [=](Rig& rig) { return tangled_rows(rig, seed); },
+                     Use::check_chain});
   }
   table.push_back({"program/shared_cache", shared_cache});
   table.push_back({"program/large_input", large_input});

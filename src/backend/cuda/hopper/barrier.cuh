@@ -37,6 +37,11 @@ class Barrier {
         : "memory");
   }
 
+  /// Arrives once the thread's copy_async() calls so far have finished, and does not wait for that.
+  __device__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
+
   __device__ void expect(int bytes) {
     asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }

@@ -4,7 +4,6 @@
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/operations.hpp"
 #include "backend/cuda/packed/operations.hpp"
-
 namespace impasto::cuda {
 namespace {
 
@@ -23,15 +22,17 @@ __global__ void __launch_bounds__(kSortThreads) sort_kernel(const int* ids, int 
   __syncthreads();
 
   const int count = cursors[expert];
-  const int batches = ceil_div(count, int{kBatchChoices});
+  const int batches = ceil_div(count, sorted.batch_choices);
   const Scan<int> scan = block_scan(batches);
-  cursors[expert] = scan.before * kBatchChoices;
+  cursors[expert] = scan.before * sorted.batch_choices;
   for (int i = 0; i < batches; ++i) {
-    sorted.batches[scan.before + i] = {expert, min(kBatchChoices, count - i * kBatchChoices)};
+    sorted.batches[scan.before + i] = {expert, min(sorted.batch_choices, count - i * sorted.batch_choices)};
   }
   for (int i = scan.total + thread_index(); i < sorted.batch_count; i += kSortThreads) {
     sorted.batches[i] = {};
   }
+  for (int i = thread_index(); i <= sorted.batch_count; i += kSortThreads) sorted.counters[i] = 0;
+  if (thread_index() == 0) *sorted.used_batches = scan.total;
   __syncthreads();
 #pragma unroll 4
   for (int choice = thread_index(); choice < choices; choice += kSortThreads) {
@@ -86,12 +87,16 @@ void weigh(Stream& stream, const ExpertsOp& op, const Tensor& results) {
 
 }  // namespace
 
-SortedChoices sort_choices(const Context& context, const ExpertsOp& op) {
+SortedChoices sort_choices(const Context& context, const ExpertsOp& op, int batch_choices) {
   const int choices = op.in.rows * op.ids.cols;
   const int most_touched = std::min(op.experts, choices);
-  const int batches = most_touched + (choices - most_touched) / kBatchChoices;
-  const SortedChoices sorted{context.scratch.take<int>(static_cast<size_t>(batches) * kBatchChoices),
-                             context.scratch.take<ExpertBatch>(batches), batches};
+  const int batches = most_touched + (choices - most_touched) / batch_choices;
+  const SortedChoices sorted{context.scratch.take<int>(static_cast<size_t>(batches) * batch_choices),
+                             context.scratch.take<ExpertBatch>(batches),
+                             batches,
+                             batch_choices,
+                             context.scratch.take<int>(1),
+                             context.scratch.take<int>(batches + 1)};
   context.stream.launch(sort_kernel, {1, kSortThreads}, op.ids.row<int>(0), choices, sorted);
   return sorted;
 }

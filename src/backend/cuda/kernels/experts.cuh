@@ -1,25 +1,10 @@
 #pragma once
 
+#include "backend/cuda/kernels/choices.hpp"
 #include "backend/cuda/kernels/common.cuh"
 #include "backend/cuda/operations.hpp"
 
-// A choice is one expert for one row, numbered as the elements of ExpertsOp::ids are.
-
 namespace impasto::cuda {
-
-inline constexpr int kBatchChoices = 64;
-
-/// Up to kBatchChoices choices of one expert.
-struct alignas(8) ExpertBatch {
-  int expert;
-  int count;  ///< Zero for the batches that the routing has left over.
-};
-
-struct SortedChoices {
-  int* choices;  ///< kBatchChoices places for each batch.
-  ExpertBatch* batches;
-  int batch_count;  ///< The most that any routing needs.
-};
 
 /// out[c] = in[c / choices_per_row] times the transposed weights of choice c's expert. All are of one type.
 struct GroupedProduct {
@@ -34,9 +19,7 @@ struct GroupedProduct {
 /// On tensor cores, for 16-bit types and packed tensors. No result depends on the order within an expert.
 void multiply_grouped(Stream& stream, const GroupedProduct& product, const SortedChoices& sorted);
 
-// The steps of ExpertsOp.
-
-SortedChoices sort_choices(const Context& context, const ExpertsOp& op);
+// The steps of ExpertsOp that follow sort_choices().
 
 /// For any type and size.
 void multiply_chosen(const Context& context, const GroupedProduct& product, const int* ids,

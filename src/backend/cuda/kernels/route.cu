@@ -1,68 +1,72 @@
+#include "backend/cuda/kernels/choices.hpp"
 #include "backend/cuda/kernels/ranking.cuh"
 #include "backend/cuda/operations.hpp"
 
-// A warp routes one row. It keeps each expert's rank as a key, with these three below every number's.
+// A block routes one row, with a thread for each expert. It keeps ranks as keys, with these below every number's.
 
 namespace impasto::cuda {
 namespace {
 
-constexpr uint32_t kTaken = 0;
+constexpr uint32_t kAbsent = 0;
 constexpr uint32_t kIneligible = 1;
 constexpr uint32_t kNotANumber = 2;
 
 __device__ uint32_t rank_key(float rank) { return isnan(rank) ? kNotANumber : key_of(rank); }
 
-__device__ void compute_scores(const RouteOp& op, int row, float* scores) {
-  const int experts = op.logits.cols;
-  float most = -INFINITY;
+__device__ float sum_of(const float* first_term, const Terms& terms) {
+  constexpr int kBatch = 8;  // These loads are in flight together.
+  float sum = 0;
+#pragma unroll 1
+  for (int first = 0; first < terms.count; first += kBatch) {
+#pragma unroll
+    for (int j = first; j < first + kBatch; ++j) sum += j < terms.count ? first_term[j * terms.stride] : 0;
+  }
+  return sum;
+}
+
+__device__ float softmax(float logit, bool present) {
+  const uint32_t most =
+      block_reduce(present ? key_of(logit) : kAbsent, [](uint32_t key) { return __reduce_max_sync(kAllLanes, key); });
+  const float share = present ? expf(logit - value_of(most)) : 0;
+  return share / block_sum(share);
+}
+
+/// How many keys come before the one at `index`: greater ones, and equal ones with a lower index. The keys are absent
+/// from `count` up to a multiple of four.
+__device__ int place_of(const uint32_t* keys, int count, int index) {
+  const uint32_t own = keys[index];
+  int place = 0;
 #pragma unroll 4
-  for (int e = lane_index(); e < experts; e += kWarp) {
-    scores[e] = *address<float>(op.logits, row, e);
-    most = fmaxf(most, scores[e]);
+  for (int i = 0; i < count; i += 4) {
+    const uint4 four = *reinterpret_cast<const uint4*>(keys + i);
+    const auto precedes = [&](uint32_t key, int offset) { return key > own - (i + offset < index ? 1 : 0) ? 1 : 0; };
+    place += precedes(four.x, 0) + precedes(four.y, 1) + precedes(four.z, 2) + precedes(four.w, 3);
   }
-  most = warp_max(most);
-  float total = 0;
-  for (int e = lane_index(); e < experts; e += kWarp) {
-    scores[e] = op.sigmoid ? sigmoid(scores[e]) : expf(scores[e] - most);
-    total += scores[e];
-  }
-  if (op.sigmoid) return;
-  total = warp_sum(total);
-  for (int e = lane_index(); e < experts; e += kWarp) scores[e] /= total;
+  return place;
 }
 
-/// The index of the best key, which is then marked as taken. A lane touches only its own keys.
-__device__ int take_best(uint32_t* keys, int count) {
-  Ranked best{};
-  for (int i = lane_index(); i < count; i += kWarp) best.keep_better(Ranked::of(keys[i], i));
-  const int index = warp_best(best).id();
-  if (index % kWarp == lane_index()) keys[index] = kTaken;
-  return index;
-}
-
-__device__ void keep_best_groups(const RouteOp& op, uint32_t* keys, uint32_t* group_keys) {
+__device__ void keep_best_groups(const RouteOp& op, uint32_t* keys) {
+  __shared__ alignas(16) uint32_t group_keys[kMostExperts];
   const int size = op.logits.cols / op.groups;
-  __syncwarp();
-  for (int group = lane_index(); group < op.groups; group += kWarp) {
+  const int own = thread_index();
+  group_keys[own] = kAbsent;
+  if (own < op.groups) {
     uint32_t best = kNotANumber;
     uint32_t second = kNotANumber;
-    for (int e = group * size; e < (group + 1) * size; ++e) {
+    for (int e = own * size; e < (own + 1) * size; ++e) {
       second = max(second, min(best, keys[e]));
       best = max(best, keys[e]);
     }
-    group_keys[group] = rank_key(value_of(best) + (size > 1 ? value_of(second) : 0));
+    group_keys[own] = rank_key(value_of(best) + (size > 1 ? value_of(second) : 0));
   }
-  for (int i = 0; i < op.kept_groups; ++i) take_best(group_keys, op.groups);
-  __syncwarp();
-  for (int e = lane_index(); e < op.logits.cols; e += kWarp) {
-    if (group_keys[e / size] != kTaken) keys[e] = kIneligible;
-  }
+  __syncthreads();
+  if (own < op.logits.cols && place_of(group_keys, op.groups, own / size) >= op.kept_groups) keys[own] = kIneligible;
+  __syncthreads();
 }
 
-__global__ void route_kernel(RouteOp op) {
-  __shared__ float scores[kMostExperts];
-  __shared__ uint32_t keys[kMostExperts];
-  __shared__ uint32_t group_keys[kMostExperts];
+__global__ void __launch_bounds__(kMostExperts) route_kernel(RouteOp op, Tensor first_term, Terms terms) {
+  __shared__ alignas(16) uint32_t keys[kMostExperts];
+  __shared__ float chosen_scores[kMostChosenExperts];
   let_next_start();
   const int row = blockIdx.x;
   if (row == 0) {
@@ -71,30 +75,33 @@ __global__ void route_kernel(RouteOp op) {
   }
   await_inputs();
 
-  compute_scores(op, row, scores);
-  for (int e = lane_index(); e < op.logits.cols; e += kWarp) {
-    keys[e] = rank_key(scores[e] + element_or(op.rank_bias, e, 0.0F));
-  }
-  if (op.groups > 1) keep_best_groups(op, keys, group_keys);
+  const bool present = thread_index() < op.logits.cols;
+  const int expert = present ? thread_index() : 0;
+  const float bias = element_or(op.rank_bias, expert, 0.0F);
+  const float expert_scale = element_or(op.expert_scales, expert, 1.0F);
+  const float logit = sum_of(address<float>(first_term, row, expert), terms);
+  if (present && first_term.data != op.logits.data) *address<float>(op.logits, row, expert) = logit;
+  const float score = op.sigmoid ? sigmoid(logit) : softmax(logit, present);
+  keys[thread_index()] = present ? rank_key(score + bias) : kAbsent;
+  __syncthreads();
+  if (op.groups > 1) keep_best_groups(op, keys);
 
-  int id = 0;  // Lane j keeps choice j.
-  for (int j = 0; j < op.ids.cols; ++j) {
-    const int best = take_best(keys, op.logits.cols);
-    if (j == lane_index()) id = best;
-  }
-  __syncwarp();
-  const bool has_choice = lane_index() < op.ids.cols;
-  const float score = has_choice ? scores[id] : 0;
-  const float divisor = op.renormalize ? warp_sum(score) + 1e-20F : 1;
-  if (!has_choice) return;
-  *address<float>(op.weights, row, lane_index()) = score / divisor * op.scale * element_or(op.expert_scales, id, 1.0F);
-  *address<int>(op.ids, row, lane_index()) = id;
+  const int place = place_of(keys, op.logits.cols, expert);
+  const bool is_chosen = present && place < op.ids.cols;
+  if (is_chosen) chosen_scores[place] = score;
+  __syncthreads();
+  const float total = warp_sum(lane_index() < op.ids.cols ? chosen_scores[lane_index()] : 0);
+  if (!is_chosen) return;
+  *address<float>(op.weights, row, place) = score / (op.renormalize ? total + 1e-20F : 1) * op.scale * expert_scale;
+  *address<int>(op.ids, row, place) = expert;
 }
 
 }  // namespace
 
-void enqueue(const Context& context, const RouteOp& op) {
-  context.stream.launch(route_kernel, {dim3(op.logits.rows), kWarp}, op);
+void route_by_sum(Stream& stream, const RouteOp& op, const Tensor& first_term, const Terms& terms) {
+  stream.launch(route_kernel, {dim3(op.logits.rows), round_up(op.logits.cols, kWarp)}, op, first_term, terms);
 }
+
+void enqueue(const Context& context, const RouteOp& op) { route_by_sum(context.stream, op, op.logits, {}); }
 
 }  // namespace impasto::cuda
