@@ -12,8 +12,8 @@ namespace impasto {
 
 enum class Device : uint8_t { automatic, cpu, cuda };
 
-/// The type of the key-value cache and, on a GPU, of weights and activations. The CPU always computes in float32 on
-/// the weights as they are stored.
+/// The type of the key-value cache and, on a GPU, of weights and activations. The CPU computes in float32, but for
+/// the products of quantized weights, which take 8-bit inputs unless this is float32.
 enum class Precision : uint8_t { automatic, float32, float16, bfloat16 };
 
 /// What a checkpoint's floating-point matrices are turned into as they load.

@@ -37,8 +37,8 @@ class Matrix {
   size_t bytes_;
 };
 
-/// Packed weights stay packed. A product may round each weight to the activation type, and unless the back end's type
-/// is float32, a CPU may round its input to 8-bit integers, with a scale for each aligned 128 columns or fewer.
+/// Weights stay packed; a product may round each to the activation type. Unless the type is float32, a CPU may round
+/// its input to 8-bit integers, scaled per aligned 128 columns or fewer, with room for the sum of two neighbours.
 struct MatrixOptions {
   /// A product takes round_input() of each input row, for parts in fp8, mxfp8 and nvfp4. Between the two products of an
   /// expert, any scale that does not overflow will do.

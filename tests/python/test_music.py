@@ -228,3 +228,24 @@ def test_a_real_language_models_plans_obey_the_rules(impasto, smollm):
     for plan in plans:
         assert_obeys_rules(plan)
     assert len({json.dumps(plan) for plan in plans}) == count
+
+
+def test_python_plans_as_the_library_does(api, impasto, tiny):
+    request = SONG | FIELDS | {"seed": 3, "cfg_scale": 2, "batch": 2}
+    [expected] = run_calls(impasto, tiny.folder, [("generate", request)])
+    planner = api.music.Planner(tiny.folder, device="cpu")
+    reports = []
+    song = planner.generate(**request, progress_callback=lambda _task, done, total: reports.append(done / total))
+    assert (song["metadata"], song["audio_codes"]) == (expected["metadata"], expected["audio_codes"])
+    assert reports == sorted(reports)
+    assert reports[-1] == 1
+    assert song.hand_over("diffusers", item=1)["audio_codes"] == song["audio_codes"][1]
+    assert 0 <= planner.score(**SONG, audio_codes=song["audio_codes"][0])["total"] <= 1
+
+    prompt = api.music.build_codes_prompt(song["metadata"], **SONG)
+    assert prompt.startswith(api.music.build_prompt("plan", **SONG))
+    assert api.music.parse_output(prompt[prompt.index("<think>") :])["metadata"] == song["metadata"]
+    with pytest.raises(ValueError, match="bpm"):
+        planner.plan(**SONG, bpm=1000)
+    planner.unload()
+    assert not planner.is_loaded

@@ -215,7 +215,7 @@ def test_defaults_of_absent_features_are_accepted(reply):
         ({"kv_bits": 4}, "kv_bits"),
         ({"sampler": print}, "sampler"),
         ({"input_ids": [[1], [2]]}, "input_ids"),
-        ({"input_ids": [VOCABULARY]}, "vocabulary"),
+        ({"input_ids": [VOCABULARY]}, "token id 320"),
         ({"prompt": "a\ud800"}, "surrogate"),
         ({"prompt": [{"role": "user", "content": "Hi"}]}, "token ids"),
         ({"prompt": None}, "prompt"),

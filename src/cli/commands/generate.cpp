@@ -119,7 +119,7 @@ class Session {
         is_live_(wants_live_view(command_, model_)) {
     if (is_live_) command_.options.diffusion_show_unmasking = true;
     if (command_.verbose)
-      print_aside(fmt::format("Device: {}, {} weights\n", model_.info().device, model_.info().dtype));
+      print_aside(fmt::format("Device: {}, {} weights\n", model_.info().device, model_.info().weight_format));
   }
 
   int answer_once() {
