@@ -231,7 +231,7 @@ def test_a_real_language_models_plans_obey_the_rules(impasto, smollm):
 
 
 def test_python_plans_as_the_library_does(api, impasto, tiny):
-    request = SONG | FIELDS | {"seed": 3, "cfg_scale": 2, "batch": 2}
+    request = SONG | FIELDS | {"seed": 3, "cfg_scale": 2, "top_p": 0.9, "batch": 2}
     [expected] = run_calls(impasto, tiny.folder, [("generate", request)])
     planner = api.music.Planner(tiny.folder, device="cpu")
     reports = []
@@ -242,9 +242,9 @@ def test_python_plans_as_the_library_does(api, impasto, tiny):
     assert song.hand_over("diffusers", item=1)["audio_codes"] == song["audio_codes"][1]
     assert 0 <= planner.score(**SONG, audio_codes=song["audio_codes"][0])["total"] <= 1
 
-    prompt = api.music.build_codes_prompt(song["metadata"], **SONG)
+    prompt = api.music.build_codes_prompt(song["metadata"][0], **SONG)
     assert prompt.startswith(api.music.build_prompt("plan", **SONG))
-    assert api.music.parse_output(prompt[prompt.index("<think>") :])["metadata"] == song["metadata"]
+    assert api.music.parse_output(prompt[prompt.index("<think>") :])["metadata"] == song["metadata"][0]
     with pytest.raises(ValueError, match="bpm"):
         planner.plan(**SONG, bpm=1000)
     planner.unload()
