@@ -11,7 +11,8 @@
 
 namespace impasto::cuda {
 
-/// Makes a tensor stand for a sum of several like it, which is always taken in the same order.
+/// Makes a tensor stand for a sum of several like it, which is always taken in the same order. They lie in scratch
+/// memory, and a RowChain destroys them as it reads.
 struct Terms {
   int count = 1;
   int64_t stride = 0;              ///< Elements from one term to the next.

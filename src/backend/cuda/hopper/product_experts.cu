@@ -38,6 +38,9 @@ struct Job {
   int batch;
 };
 
+/// As measured: gate_up streams faster without a hint, and with one down leaves its results in L2.
+__device__ Eviction eviction_of(const Job& job) { return job.product == kDown ? Eviction::first : Eviction::normal; }
+
 /// Brings jobs from the warp that draws them to all the others.
 struct JobBoard {
   static constexpr int kSlots = 2;
@@ -224,7 +227,7 @@ __global__ void __launch_bounds__(kThreads, 1)
                        [&](const Job& job) {
                          if (lane_index() == 0) {
                            block.load_weights(work.products[job.product], work.weight_maps[job.product], job.tile,
-                                              Eviction::normal);
+                                              eviction_of(job));
                          }
                          __syncwarp();
                        });

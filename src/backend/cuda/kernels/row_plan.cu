@@ -40,6 +40,22 @@ __device__ Pack sum_terms(const Tensor& in, const Terms& terms, int row, int col
   return sum;
 }
 
+/// Terms are read only once, so L2 need never write them back to memory. A line's readers are all in one warp.
+__device__ void discard_terms([[maybe_unused]] const RowPlan& plan, [[maybe_unused]] int row) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int kLineBytes = 128;
+  const Tensor& in = plan.source;
+  const int size = static_cast<int>(size_of(in.dtype));
+  const int offset = thread_index() * kPack * size;
+  __syncwarp();
+  if (in.cols * size % kLineBytes != 0 || offset % kLineBytes != 0 || offset >= in.cols * size) return;
+  const std::byte* line = static_cast<const std::byte*>(in.data) + int64_t{row} * in.stride * size + offset;
+  for (int j = 0; j < plan.terms.count; ++j, line += plan.terms.stride * size) {
+    asm volatile("discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+  }
+#endif
+}
+
 __device__ Pack read_source(const RowPlan& plan, int row, int col) {
   const Tensor& in = plan.source;
   if (plan.terms.count == 1 && plan.terms.weights == nullptr) return load<kPack>(in, row, col);
@@ -190,6 +206,7 @@ __global__ void __launch_bounds__(RowChain::kMostCols / kPack) row_plan_kernel(c
     thread.write(residual.out, value);
   }
   if (plan.factor_count > 0) write_factors(plan, thread, value, factor_weights);
+  if (plan.terms.count > 1) discard_terms(plan, thread.row());
 }
 
 __global__ void round_rows_kernel(Tensor in, Factor out) {
