@@ -80,6 +80,13 @@ class Trial {
     return tokens;
   }
 
+  /// A GPU may still be finishing a step whose answers have come, and reading any result waits for that.
+  void await_device() const {
+    float logit = 0;
+    const Tensor logits = engine_->scheduler().pass().logits();
+    if (logits) engine_->model().backend->download(&logit, logits.data, sizeof logit);
+  }
+
  private:
   Engine* engine_;
   std::vector<std::unique_ptr<Job>> jobs_;
@@ -142,6 +149,7 @@ BenchmarkResult benchmark(const BenchmarkOptions& options) {
       tokens += trial.step();
       result.kv_bytes = std::max<uint64_t>(result.kv_bytes, engine->scheduler().cache_bytes_in_use());
     }
+    trial.await_device();
     decode_rates.push_back(tokens / decode.seconds());
     step_times.push_back(decode.seconds() / std::max(steps, 1));
   }

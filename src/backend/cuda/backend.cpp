@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
+#include <variant>
 
 #include "backend/cuda/graphs.hpp"
 #include "backend/cuda/kernels/utility.hpp"
@@ -14,6 +16,19 @@ namespace cuda {
 namespace {
 
 constexpr double kSecondsPerTick = 1e-9;
+
+/// How many operations it takes to have every summary. All of them, in a program that makes none.
+size_t count_through_summaries(const Program& program) {
+  const auto last = std::ranges::find_if(program.ops | std::views::reverse,
+                                         [](const Op& op) { return std::holds_alternative<SummarizeOp>(op); });
+  return last.base() == program.ops.begin() ? program.ops.size() : last.base() - program.ops.begin();
+}
+
+Owned<cudaEvent_t> make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return {event, cudaEventDestroy};
+}
 
 class CudaBackend final : public Backend {
  public:
@@ -81,19 +96,27 @@ class CudaBackend final : public Backend {
     return view_of(matrix, first, count);
   }
 
+  /// Returns as soon as the summaries are there. What follows them, such as self-conditioning, then runs while the host
+  /// plans the next step. No caller can tell: all later work queues behind it, and freeing memory waits for it.
   void run(const Program& program, std::span<RowSummary> summaries) override {
+    const std::span<const Op> ops = program.ops;
+    const size_t awaited = count_through_summaries(program);
     staging_.prepare(program);
     try {
       graphs_.launch(program, staging_.geometry(), [&] {
         staging_.send(program.inputs);
-        launch_all(context_, side_stream_, program.ops);
+        launch_all(context_, side_stream_, ops.first(awaited));
       });
+      check(cudaEventRecord(summarized_.get(), stream_.handle()), "running on the GPU");
+      stream_.fence();
+      launch_all(context_, side_stream_, ops.subspan(awaited));
     } catch (const Error&) {
       side_stream_.wait();
       stream_.wait();  // What did start still reads the staged data.
       throw;
     }
-    stream_.wait();
+    stream_.fence();
+    check(cudaEventSynchronize(summarized_.get()), "running on the GPU");
     finish(program, summaries);
   }
 
@@ -146,6 +169,7 @@ class CudaBackend final : public Backend {
   DType dtype_;
   Stream stream_{open_device()};
   Stream side_stream_{stream_.device(), true};
+  Owned<cudaEvent_t> summarized_ = make_event();
   Allocator allocator_;
   Blas blas_{allocator_, stream_};
   Scratch scratch_{allocator_};
