@@ -77,6 +77,7 @@ def time_llama_cpp(options: argparse.Namespace) -> Figures:
             "--n-prompt": prompt,
             "--n-gen": generated,
             "--n-depth": depth,
+            "--flash-attn": "on" if prompt > 0 else "off",  # whichever is faster for it
             "--repetitions": 1,
             "--output": "json",
         }

@@ -1,5 +1,6 @@
 import importlib
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -12,6 +13,13 @@ ROOT = Path(__file__).resolve().parents[2]
 def pytest_addoption(parser):
     parser.addoption("--build-dir", type=Path, default=ROOT / "build", help="the CMake build folder")
     parser.addoption("--shared-data", type=Path, help="the folder of trained test models, vectors and schemas")
+
+
+def pytest_configure():
+    # A script's background jobs ignore these, and so would the programs that tests send them to.
+    for number, handler in ((signal.SIGINT, signal.default_int_handler), (signal.SIGQUIT, signal.SIG_DFL)):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 @pytest.fixture(scope="session")
