@@ -156,7 +156,8 @@ void plan_tiles(const AttentionShape& shape, const KvLayout& layout, const Devic
   if (suits_wgmma(shape, device)) {
     plan.tiles = cut_tiles(shape, layout, kWgmmaTileQueries);
     const int most_blocks = static_cast<int>(plan.tiles.size()) * shape.kv_heads * kMostClusterBlocks;
-    if (most_blocks >= device.processors / 3 || most_keys(plan.tiles) <= kMostKeysOfFewClusters) {
+    const bool fits_grid = std::bit_ceil(plan.tiles.size()) <= UINT16_MAX;  // Tiles are counted along z.
+    if (fits_grid && (most_blocks >= device.processors / 3 || most_keys(plan.tiles) <= kMostKeysOfFewClusters)) {
       plan.path = AttentionPath::wgmma;
       plan.splits = choose_wgmma_splits(shape, plan.tiles, device);
       return;

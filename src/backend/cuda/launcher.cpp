@@ -170,7 +170,8 @@ class Launcher {
     if (!inputs_.contains(index_)) {
       const ProductInput own = input_of(main_, ops_[index_]).value();
       inputs_[index_] = prepare(own);
-      for (size_t later = index_ + 1; later < std::min(ops_.size(), index_ + 1 + kMostLookahead); ++later) {
+      const size_t lookahead = context_ == &main_ ? kMostLookahead : 0;  // The main stream cannot wait for the side's.
+      for (size_t later = index_ + 1; later < std::min(ops_.size(), index_ + 1 + lookahead); ++later) {
         const std::optional<ProductInput> input = input_of(main_, ops_[later]);
         if (input && input->in == own.in && !inputs_.contains(later) && is_settled(*input, later)) {
           inputs_[later] = prepare(*input);
