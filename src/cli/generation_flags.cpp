@@ -34,6 +34,11 @@ std::string to_flag(std::string name) {
   return "--" + name;
 }
 
+Words words_for(OptionInfo::Arity arity) {
+  if (arity == OptionInfo::Arity::none) return Words::none;
+  return arity == OptionInfo::Arity::one ? Words::one : Words::many;
+}
+
 constexpr std::array kJsonFlags = {"--processor-kwargs", "--gen-kwargs"};
 
 }  // namespace
@@ -45,10 +50,7 @@ void add_table_flag(const Flags& flags, const OptionInfo& info) {
   }
   const std::string help =
       info.fallback.empty() ? info.help : fmt::format("{} (default: {})", info.help, info.fallback);
-  const Words count = info.arity == OptionInfo::Arity::none  ? Words::none
-                      : info.arity == OptionInfo::Arity::one ? Words::one
-                                                             : Words::many;
-  flags.words(names, count, help)
+  flags.words(names, words_for(info.arity), help)
       .takes(info.value)
       .group(info.decoders.empty() ? "Generation" : "Generation, for some decoders");
 }
