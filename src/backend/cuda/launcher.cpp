@@ -72,16 +72,25 @@ class Launcher {
   }
 
   void add(const NormOp& op) {
-    if (!RowChain::suits({op})) return add_alone(op);
+    if (!RowChain::suits({op})) {
+      add_alone(op);
+      return;
+    }
     hold({op});
     chain_owner_ = index_;
   }
 
   void add(const LinearOp& op) {
     const ProductPath path = path_of(main_, op);
-    if (path == ProductPath::alone) return add_alone(op);
+    if (path == ProductPath::alone) {
+      add_alone(op);
+      return;
+    }
     const Factor in = take_input();
-    if (path == ProductPath::tiles) return multiply(op, in);
+    if (path == ProductPath::tiles) {
+      multiply(op, in);
+      return;
+    }
     LinearOp rest = op;
     rest.in = in.values;
     rest.norm = {};
@@ -91,7 +100,8 @@ class Launcher {
   void add(const ExpertsOp& op) {
     if (path_of(main_, op) == ProductPath::alone) {
       add_alone(op);
-      return join();
+      join();
+      return;
     }
     const int chosen = op.ids.cols;
     const int choices = op.in.rows * chosen;

@@ -23,7 +23,10 @@ void multiply_with_blas(const Context& context, const LinearOp& op) {
 }  // namespace
 
 void enqueue(const Context& context, const LinearOp& op) {
-  if (as_packed(op.weight) != nullptr) return enqueue_packed(context, op);
+  if (as_packed(op.weight) != nullptr) {
+    enqueue_packed(context, op);
+    return;
+  }
   const Device& device = context.stream.device();
   LinearOp rest = op;
   if (!suits_few_rows_kernel(device, op) && (op.norm.enabled || op.in.dtype != context.dtype)) {
@@ -38,7 +41,10 @@ void enqueue(const Context& context, const LinearOp& op) {
 }
 
 void enqueue(const Context& context, const MixOp& op) {
-  if (as_packed(op.table) != nullptr) return enqueue_packed(context, op);
+  if (as_packed(op.table) != nullptr) {
+    enqueue_packed(context, op);
+    return;
+  }
   context.blas.multiply(
       {.in = op.shares, .weight = tensor_of(op.table), .transposed = false, .scale = op.scale, .out = op.out});
 }

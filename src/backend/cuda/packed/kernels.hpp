@@ -24,7 +24,7 @@ void round_rows(Stream& stream, Scheme scheme, const Tensor& in, const Tensor& o
 
 /// Row c of `out` is for choice c, and takes row c / choices_per_row of the input.
 struct ChosenProduct {
-  Tensor inputs[static_cast<int>(Scheme::fp8) + 1];  ///< As the weights of each scheme take it.
+  Tensor inputs[static_cast<int>(Scheme::fp8) + 1];  ///< As each scheme takes it. NOLINT(modernize-avoid-c-arrays)
   int choices_per_row;
   const int* ids;
   bool gated;

@@ -54,7 +54,7 @@ struct Segment {
   constexpr int unit_code_bytes() const { return kStripRows * kUnitCols / 8 * format.bits; }
   constexpr int scale_bytes() const {
     if (scale_kind == ScaleKind::line) return 2 * static_cast<int>(size_of(format.dtype));
-    return scale_kind == ScaleKind::none ? 0 : scale_kind == ScaleKind::f32 ? 4 : 1;
+    return scale_kind == ScaleKind::none ? 0 : scale_kind == ScaleKind::f32 ? 4 : 1;  // NOLINT(*-conditional-operator)
   }
   constexpr int64_t strip_bytes() const { return int64_t{units()} * unit_bytes; }
   constexpr size_t data_bytes() const {

@@ -77,7 +77,10 @@ void multiply_decoded(const Context& context, const LinearOp& op, const Segment&
 
 void multiply_tiled(const Context& context, const LinearOp& op, const Segment& weights) {
   const int splits = splits_for(context.stream.device(), op.in.rows, weights);
-  if (splits == 1 && tiles_can_finish(op)) return multiply_tiles(context.stream, op, weights, 1);
+  if (splits == 1 && tiles_can_finish(op)) {
+    multiply_tiles(context.stream, op, weights, 1);
+    return;
+  }
   const Tensor products = context.scratch.take(DType::f32, splits * op.in.rows, weights.strips() * kStripRows);
   multiply_tiles(context.stream, {.in = op.in, .out = products}, weights, splits);
   finish_linear(context.stream, op, products.col_slice(0, weights.rows));
@@ -94,7 +97,10 @@ void multiply(const Context& context, LinearOp op, const Segment& weights, bool 
     op.in = normalized(context, op.in, op.norm);
     op.norm = {};
   }
-  if (has_few_rows()) return multiply_few_rows(context.stream, context.dtype, op, weights, rounds);
+  if (has_few_rows()) {
+    multiply_few_rows(context.stream, context.dtype, op, weights, rounds);
+    return;
+  }
 
   if (rounds) op.in = rounded(context, op.in, scheme);
   if (op.in.rows >= kLeastWarpgroupRows && is_packed(op.in) && (!op.gated || op.out.cols % kStripRows == 0) &&
@@ -132,7 +138,8 @@ void enqueue_packed(const Context& context, const MixOp& op) {
   const std::span<const Segment> segments = as_packed(op.table)->segments();
   if (segments.size() == 1 && !segments[0].has_factors() && is_packed(op.shares) &&
       suits_warpgroups(context, segments[0])) {
-    return mix_by_warpgroups(context, op, segments[0]);
+    mix_by_warpgroups(context, op, segments[0]);
+    return;
   }
   Slab slab(context);
   for (const Segment& segment : segments) {
