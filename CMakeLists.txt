@@ -27,7 +27,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 
 # Bottom layer first: a module may use only those before it.
-set(IMPASTO_LAYERS core backend text checkpoint cache models grammar decode engine music server cli)
+set(IMPASTO_LAYERS core backend text checkpoint media cache models grammar decode engine music image server cli)
 foreach(layer IN LISTS IMPASTO_LAYERS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})

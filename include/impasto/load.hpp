@@ -19,6 +19,14 @@ enum class Precision : uint8_t { automatic, float32, float16, bfloat16 };
 /// What a checkpoint's floating-point matrices are turned into as they load.
 enum class Quantization : uint8_t { none, fp8, bits8, bits4 };
 
+/// Where the keys and values of earlier requests are kept, for those that start alike.
+struct PrefixCacheOptions {
+  bool enabled = true;
+  uint64_t memory_bytes = 0;  ///< On the model's device. 0 takes the default that docs/caching.md gives.
+  std::string directory;      ///< For a tier that outlasts the process. Empty for none.
+  uint64_t disk_bytes = 10'000'000'000;
+};
+
 struct LoadOptions {
   Source source;
   Device device = Device::automatic;  ///< The GPU if there is one that the model fits; a notice says why not.
@@ -37,6 +45,11 @@ struct LoadOptions {
   bool random_weights = false;
   /// With random weights, a router can reach only this many of its experts. 0 is all.
   int experts_touched = 0;
+
+  std::string adapter_path;  ///< A folder or a Hub id with a LoRA or DoRA adapter, in MLX's or PEFT's format.
+  std::string draft_model;   ///< A folder or a Hub id: the drafter of the requests that bring none.
+  std::string draft_kind;    ///< As GenerationOptions::draft_kind, for a drafter whose config does not tell.
+  PrefixCacheOptions prefix_cache;
 };
 
 struct ModelInfo {
@@ -47,7 +60,8 @@ struct ModelInfo {
   std::string device;  ///< For people.
   std::string dtype;   ///< Of the matrices that are not packed.
   uint64_t weight_bytes = 0;
-  std::string weight_format;  ///< Of most packed weights: "4-bit", "fp8", "mxfp4". If there are none, the dtype.
+  std::string weight_format;     ///< Of most packed weights: "4-bit", "fp8", "mxfp4". If there are none, the dtype.
+  std::vector<MediaKind> media;  ///< What it takes besides text.
 };
 
 }  // namespace impasto

@@ -11,6 +11,7 @@
 
 #include "impasto/error.hpp"
 #include "impasto/load.hpp"
+#include "impasto/media.hpp"
 #include "impasto/options.hpp"
 #include "impasto/processor.hpp"
 #include "impasto/result.hpp"
@@ -20,6 +21,9 @@ namespace impasto {
 class Engine;
 struct Job;
 struct KeptCache;
+class Drafter;      // drafter.hpp
+class PrefixCache;  // prefix_cache.hpp
+class VisionCache;  // vision_cache.hpp
 
 /// Keeps a model's cache from one reply to the next, so that a prompt is read only from where it differs from the last
 /// prompt and reply. It serves one generation of one model at a time. Copies are the same conversation.
@@ -48,6 +52,13 @@ struct Request {
   /// For a caller with no limit of its own: lowers max_tokens to what fits an even share of the cache among
   /// Model::limit_running replies, or else to the default max_tokens or what fits at all.
   bool may_shorten = false;
+
+  /// One for each placeholder in the prompt, which the engine expands. Those of each kind are in the prompt's order.
+  std::vector<Media> media;
+  // Each of these takes the place of the model's own.
+  std::shared_ptr<Drafter> drafter;
+  std::shared_ptr<PrefixCache> prefix_cache;
+  std::shared_ptr<VisionCache> vision_cache;
 };
 
 /// A reply in progress, for one thread at a time. Destroying it cancels it, and waits for the pass in progress: do not
@@ -88,10 +99,15 @@ struct ModelMetrics {
   uint64_t passes = 0;
   uint64_t rows = 0;  ///< Of all passes, without padding.
   uint64_t prompt_tokens = 0;
-  uint64_t cached_tokens = 0;  ///< Those among them that a conversation or a fork did not have to read.
+  uint64_t cached_tokens = 0;  ///< Those among them whose keys and values were there already.
   uint64_t generated_tokens = 0;
   uint64_t offloads = 0;
   uint64_t restores = 0;
+
+  uint64_t prefix_cache_bytes = 0;  ///< The part of cache_bytes that is only kept for later requests.
+  uint64_t disk_cached_tokens = 0;  ///< Those among cached_tokens that came from the disk.
+  uint64_t drafted_tokens = 0;
+  uint64_t accepted_tokens = 0;
 };
 
 /// Takes the log-probabilities over the vocabulary for the token at `position`, given the tokens before it.

@@ -91,6 +91,25 @@ struct GenerationOptions {
   std::optional<float> sampling_scaling_factor;
   float ar_weight = 0;
   std::string alg;
+
+  bool no_prefix_cache = false;
+  std::string apc_tenant;
+  std::optional<int> max_kv_size;
+  std::optional<float> kv_bits;
+  std::string kv_quant_scheme;
+  int kv_group_size = 64;
+  int quantized_kv_start = 5000;
+
+  std::string draft_kind;
+  std::optional<int> draft_block_size;
+  bool draft_always = false;
+
+  std::vector<int> resize_shape;
+  float fps = 2;
+  std::optional<int> min_pixels;
+  std::optional<int> max_pixels;
+  std::optional<int> max_soft_tokens;
+  std::optional<bool> do_image_splitting;
 };
 
 /// One row of the table from which the command line's flags, the JSON keys and the reference page are made.

@@ -12,6 +12,7 @@
 namespace impasto {
 
 inline constexpr std::string_view kDefaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct";
+inline constexpr std::string_view kDefaultVisionModel = "HuggingFaceTB/SmolVLM-256M-Instruct";
 
 /// Where a checkpoint comes from.
 struct Source {
@@ -22,13 +23,20 @@ struct Source {
   NoticeCallback notice;
 };
 
+/// Where a picture, a video or a sound stands in a message. The chat template leaves a placeholder there.
+struct Attachment {
+  MediaKind kind = MediaKind::image;
+  size_t offset = 0;  ///< How many bytes of the content come before it.
+};
+
 struct Message {
   std::string role;
   std::string content;
-  std::string reasoning;             ///< What the assistant thought first.
-  std::vector<ToolCall> tool_calls;  ///< What it called after its content.
-  std::string tool_call_id;          ///< The call that a message with the role "tool" answers.
-  std::string name;                  ///< Of the speaker, or of the tool that answers.
+  std::string reasoning;                ///< What the assistant thought first.
+  std::vector<ToolCall> tool_calls;     ///< What it called after its content.
+  std::string tool_call_id;             ///< The call that a message with the role "tool" answers.
+  std::string name;                     ///< Of the speaker, or of the tool that answers.
+  std::vector<Attachment> attachments;  ///< In order.
 };
 
 struct ChatOptions {

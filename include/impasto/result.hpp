@@ -60,6 +60,19 @@ struct ConstraintStatistics {
   int extra_steps = 0;  ///< Denoising steps that began again on what a repair had thrown away.
 };
 
+/// A round is a step of the model that checks drafts. It writes those that it accepts, and one token more.
+struct SpeculationStatistics {
+  int rounds = 0;
+  int drafted = 0;
+  int accepted = 0;
+  int plain_steps = 0;  ///< Without drafts: there were none, or they were losing time.
+};
+
+struct MediaStatistics {
+  int encoded = 0;  ///< Pictures, videos and sounds that went through a tower.
+  int reused = 0;   ///< Those that a cache spared it.
+};
+
 /// Stands for the logarithm of a probability that float32 cannot tell from 0.
 inline constexpr float kLeastLogprob = -9999;
 
@@ -98,6 +111,8 @@ struct GenerationResult {
   std::optional<DiffusionStatistics> diffusion;
   std::optional<RollingStatistics> rolling;
   std::optional<ConstraintStatistics> constraint;
+  std::optional<SpeculationStatistics> speculation;
+  std::optional<MediaStatistics> media;
 
   /// Takes in the next event, so that this is the result of the whole stream so far.
   void append(GenerationResult next);

@@ -30,6 +30,9 @@ struct ServerOptions {
   int cached_conversations = 8;
 
   NoticeCallback log;  ///< Takes a line for each request, on any thread.
+
+  /// What a client may have the server read. Data URIs are always taken.
+  MediaAccess media_access{.files = false, .urls = true, .private_addresses = false};
 };
 
 /// A model behind OpenAI's HTTP API.

@@ -10,6 +10,8 @@ namespace impasto {
 /// An index into a model's vocabulary.
 using Token = int32_t;
 
+enum class MediaKind : uint8_t { image, video, audio };
+
 /// How far one long task, such as a download, has come. `done == total` is reported once, at its end.
 struct Progress {
   std::string_view task;

@@ -2,7 +2,8 @@
 # Debian packages: installed by apt where that is allowed, and otherwise unpacked into the user's cache.
 
 BUILD_PACKAGES=(g++ cmake ninja-build ccache pkgconf ca-certificates libhwy-dev libfmt-dev nlohmann-json3-dev
-  libcli11-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev libboost-dev)
+  libcli11-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev libboost-dev libxxhash-dev libjpeg-dev
+  libpng-dev libwebp-dev libavformat-dev libavcodec-dev libswscale-dev libswresample-dev)
 PYTHON_PACKAGES=(python3 python3-dev python3-pip-whl)
 TEST_PACKAGES=(libgtest-dev libgmock-dev libbenchmark-dev openssl)
 

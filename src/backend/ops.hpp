@@ -1,12 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <variant>
 
 #include "core/tensor.hpp"
 
-// The whole list of operations that a back end implements. Each is a plain value that can be compared, so a back end
-// can recognize a program it has run before.
+// The operations of a language model's pass; program.hpp lists all that a back end implements. Each is a plain value
+// that can be compared, so a back end can recognize a program it has run before.
 //
 // Tensors are in the back end's memory and may be slices of wider ones. One marked f32 or i32 has that type; any other
 // is f32 or the back end's activation type, at the caller's choice. Sums and nonlinearities are computed in float32.
@@ -197,8 +196,5 @@ struct SummarizeOp {
 
   bool operator==(const SummarizeOp&) const = default;
 };
-
-using Op =
-    std::variant<EmbedOp, CopyRowsOp, NormOp, CombineOp, LinearOp, MixOp, AttentionOp, RouteOp, ExpertsOp, SummarizeOp>;
 
 }  // namespace impasto

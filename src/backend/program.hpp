@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <variant>
 #include <vector>
 
 #include "backend/kv_layout.hpp"
@@ -8,6 +9,9 @@
 #include "backend/sampling.hpp"
 
 namespace impasto {
+
+using Op =
+    std::variant<EmbedOp, CopyRowsOp, NormOp, CombineOp, LinearOp, MixOp, AttentionOp, RouteOp, ExpertsOp, SummarizeOp>;
 
 /// Bytes [offset, offset + size) of Program::input_bytes, to be copied to `target` before the first operation.
 struct Input {

@@ -16,18 +16,10 @@ struct AbsentFeature {
   std::string_view reason;
 };
 
-const std::array<AbsentFeature, 5> kAbsentFeatures = {{
-    {{"--image", "--audio", "--video", "--fps", "--resize-shape"}, "Impasto's models are text-only"},
-    {{"--max-kv-size", "--kv-bits", "--kv-quant-scheme", "--kv-group-size", "--quantized-kv-start"},
-     "Impasto keeps the whole key-value cache, unquantized"},
-    {{"--draft-model", "--draft-kind", "--draft-block-size"}, "Impasto takes no draft model"},
-    {{"--adapter-path"}, "Impasto takes no adapter; merge it into the weights"},
+const std::array<AbsentFeature, 2> kAbsentFeatures = {{
+    {{"--image", "--audio", "--video"}, "Impasto's models are text-only"},
     {{"--task", "--output", "--size", "--guidance", "--prompt-expansion-model"}, "Impasto makes no images"},
 }};
-
-/// Their defaults, which ask for nothing.
-constexpr std::array<std::string_view, 5> kIdleSettings = {"--fps 2", "--fps 2.0", "--kv-group-size 64",
-                                                           "--kv-quant-scheme uniform", "--quantized-kv-start 5000"};
 
 std::string to_flag(std::string name) {
   std::ranges::replace(name, '_', '-');
@@ -88,9 +80,7 @@ void add_absent_flags(const Flags& flags) {
 void refuse_absent_flags(const Flags& flags) {
   for (const AbsentFeature& feature : kAbsentFeatures) {
     for (const std::string_view name : feature.flags) {
-      const std::vector<std::string> words = flags.given(std::string(name));
-      if (words.empty() || std::ranges::count(kIdleSettings, fmt::format("{} {}", name, fmt::join(words, " "))) > 0)
-        continue;
+      if (flags.given(std::string(name)).empty()) continue;
       fail(ErrorKind::invalid_argument, "{} cannot be used: {}", name, feature.reason);
     }
   }

@@ -31,6 +31,15 @@ void add_load_flags(const Flags& flags, LoadOptions& load) {
   flags.bytes("--memory-budget", load.memory_budget, "The most that weights and cache may take on the device: 6GB");
   flags.value("--threads", load.threads, "CPU threads; 0 is one per core");
   flags.toggle("--mlock", load.mlock, "Keeps the weights from being paged out");
+  flags.value("--adapter-path", load.adapter_path,
+              "A LoRA or DoRA adapter in MLX's or PEFT's format: a folder or a Hub id");
+}
+
+void add_reuse_flags(const Flags& flags, LoadOptions& load) {
+  flags.value("--draft-model", load.draft_model, "Drafts tokens for the model to check: a folder or a Hub id");
+  flags.bytes("--cache-memory", load.prefix_cache.memory_bytes, "The most that cached prefixes may take on the device");
+  flags.value("--cache-dir", load.prefix_cache.directory, "Keeps prefixes in this folder too, for later runs");
+  flags.bytes("--cache-dir-size", load.prefix_cache.disk_bytes, "The most that this folder may hold (default: 10GB)");
 }
 
 }  // namespace impasto::cli

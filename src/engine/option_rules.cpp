@@ -54,6 +54,7 @@ bool is_neutral(const GenerationOptions& options, const OptionRow& row) {
 
 std::string value_name(const OptionRow& row) {
   if (row.holds<bool>()) return "";
+  if (row.holds<std::optional<bool>>()) return "true|false";
   if (!row.choices.empty()) return fmt::format("{}", fmt::join(row.choices, "|"));
   if (is_integer(row) || row.holds<std::vector<Token>>()) return "N";
   if (row.holds<std::map<Token, float>>()) return "JSON";

@@ -189,6 +189,65 @@ std::vector<OptionRow> masked_options() {
        .choices = {"origin", "maskgit_plus", "topk_margin", "entropy"}, .fallback = "origin"},
   };
 }
+
+std::vector<OptionRow> cache_options() {
+  return {
+      {.name = "no_prefix_cache", .member = &Options::no_prefix_cache,
+       .help = "Neither reads from the prefix cache nor adds to it"},
+      {.name = "apc_tenant", .member = &Options::apc_tenant,
+       .help = "Shares cached prefixes only with requests of the same tenant",
+       .aliases = {"cache_salt"}},
+      {.name = "max_kv_size", .member = &Options::max_kv_size, .decoders = {autoregressive},
+       .help = "A token sees only the first 4 positions and the latest, this many in all",
+       .least = 5, .fallback = "no limit"},
+      {.name = "kv_bits", .member = &Options::kv_bits,
+       .help = "Quantizes the keys and values of layers with no window; a fraction selects turboquant",
+       .least = 1, .most = 8, .fallback = "off"},
+      {.name = "kv_quant_scheme", .member = &Options::kv_quant_scheme,
+       .help = "How",
+       .choices = {"uniform", "turboquant"}, .fallback = "uniform"},
+      {.name = "kv_group_size", .member = &Options::kv_group_size,
+       .help = "How many values share a scale, in the uniform scheme",
+       .least = 1},
+      {.name = "quantized_kv_start", .member = &Options::quantized_kv_start,
+       .help = "The length at which the whole cache is quantized"},
+  };
+}
+
+std::vector<OptionRow> draft_options() {
+  return {
+      {.name = "draft_kind", .member = &Options::draft_kind, .decoders = {autoregressive},
+       .help = "How to draft; lookup copies from the prompt and needs no drafter, and none leaves a drafter idle",
+       .choices = {"dflash", "eagle3", "mtp", "model", "lookup", "none"}, .fallback = "the drafter's"},
+      {.name = "draft_block_size", .member = &Options::draft_block_size, .decoders = {autoregressive},
+       .help = "The most drafts in a round, plus one",
+       .least = 2, .most = 64, .fallback = "the drafter's"},
+      {.name = "draft_always", .member = &Options::draft_always, .decoders = {autoregressive},
+       .help = "Drafts a whole block in every round, even while that loses time"},
+  };
+}
+
+std::vector<OptionRow> media_options() {
+  return {
+      {.name = "resize_shape", .member = &Options::resize_shape,
+       .help = "A width and a height, or one number for both, into which each picture is fitted first"},
+      {.name = "fps", .member = &Options::fps,
+       .help = "How many frames to take from each second of a video",
+       .least = 0.001, .most = 1000},
+      {.name = "min_pixels", .member = &Options::min_pixels,
+       .help = "Qwen-VL enlarges a picture to this area",
+       .least = 1, .fallback = "the model's"},
+      {.name = "max_pixels", .member = &Options::max_pixels,
+       .help = "Qwen-VL shrinks a picture or a frame to this area",
+       .least = 1, .fallback = "the model's"},
+      {.name = "max_soft_tokens", .member = &Options::max_soft_tokens,
+       .help = "The most tokens of a picture in Gemma 4: 70, 140, 280, 560 or 1120",
+       .least = 1, .fallback = "the model's"},
+      {.name = "do_image_splitting", .member = &Options::do_image_splitting,
+       .help = "Whether SmolVLM also reads a picture tile by tile: true or false",
+       .fallback = "the model's"},
+  };
+}
 // clang-format on
 
 }  // namespace
@@ -196,7 +255,8 @@ std::vector<OptionRow> masked_options() {
 const std::vector<OptionRow>& option_table() {
   static const std::vector<OptionRow> kTable = [] {
     std::vector<OptionRow> table;
-    for (const auto& part : {general_options(), constraint_options(), diffusion_options(), masked_options()})
+    for (const auto& part : {general_options(), constraint_options(), diffusion_options(), masked_options(),
+                             cache_options(), draft_options(), media_options()})
       table.insert(table.end(), part.begin(), part.end());
     return table;
   }();

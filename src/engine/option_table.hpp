@@ -14,8 +14,9 @@ struct OptionRow {
   using MemberOf = std::variant<Values GenerationOptions::*...>;
 
   std::string_view name;
-  MemberOf<bool, int, float, std::optional<int>, std::optional<float>, std::optional<uint64_t>, std::string,
-           std::optional<std::string>, std::vector<std::string>, std::vector<Token>, std::map<Token, float>>
+  MemberOf<bool, std::optional<bool>, int, float, std::optional<int>, std::optional<float>, std::optional<uint64_t>,
+           std::string, std::optional<std::string>, std::vector<std::string>, std::vector<Token>,
+           std::map<Token, float>>
       member;
   std::vector<DecoderKind> decoders;  ///< Empty for all.
   std::string_view help;

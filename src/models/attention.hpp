@@ -42,6 +42,14 @@ struct Attention {
   Tensor attend(Pass& pass, Tensor x, const Norm& norm, Tensor query_scales = {}) const;
 };
 
+template <typename Layer>
+std::vector<CachePlace> cache_places(const std::vector<Layer>& layers) {
+  std::vector<CachePlace> places;
+  places.reserve(layers.size());
+  for (const Layer& layer : layers) places.push_back(layer.self_attn.cache);
+  return places;
+}
+
 /// For each layer, whether `layer_types` makes it a sliding-window layer. Empty if the config has no such list.
 std::vector<bool> read_sliding_layers(const Config& config, int layers);
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
 #include "backend/sampling.hpp"
+#include "core/tensor.hpp"
 
 namespace impasto {
 
@@ -27,6 +29,16 @@ struct Canvas {
   float* state = nullptr;           ///< NetworkShape::state_floats on the device, which last as long as the request.
 };
 
+/// Rows that stand for a picture, a video or a sound.
+struct MediaRows {
+  int first_row = 0;
+  /// On the host, f32. Each row is its embedding, and then what to add after each of the first few layers, if anything.
+  Tensor features;
+};
+
+/// Where a row is in time, height and width, for models that rotate by all three.
+using Coordinates = std::array<int, 3>;
+
 /// The rows of all requests in one pass. Canvases come first and padding last.
 struct Batch {
   std::vector<Token> tokens;
@@ -36,6 +48,9 @@ struct Batch {
   bool keep_logits = false;
   int unconditional_rows = 0;  ///< The last summary rows, which have no draw but are the partners of others.
   TokenRange head_rows;        ///< The tokens that need logits, as Backend::view_rows takes them.
+  std::vector<MediaRows> media;
+  std::vector<Coordinates> coordinates;  ///< For each row, or empty where `positions` serves for all three.
+  std::vector<int> taps;                 ///< Rising depths at which to keep the hidden rows; see Pass::reach.
 
   int rows() const { return static_cast<int>(tokens.size()); }
   int canvas_rows() const { return canvases.empty() ? 0 : canvases.back().first_row + canvases.back().rows; }

@@ -83,10 +83,7 @@ DiffusionGemmaTrunk::DiffusionGemmaTrunk(const Config& config, const Weights& ro
   ignore_media_towers(root);
 }
 
-Tensor DiffusionGemmaTrunk::embed(Pass& pass) const {
-  pass.phase("embedding");
-  return pass.embed(*stack.embed_tokens, pass.tokens(), stack.embed_scale);
-}
+Tensor DiffusionGemmaTrunk::embed(Pass& pass) const { return pass.embed_batch(*stack.embed_tokens, stack.embed_scale); }
 
 void DiffusionGemmaTrunk::run(Pass& pass, Tensor x) const {
   const int canvas_rows = pass.batch().canvas_rows();

@@ -64,16 +64,22 @@ class Gemma3 : public Network {
   const NetworkShape& shape() const override { return shape_; }
 
   void forward(Pass& pass) const override {
-    pass.phase("embedding");
-    const Tensor x = pass.embed(*embed_tokens_, pass.tokens(), embed_scale_);
+    const Tensor x = pass.embed_batch(*embed_tokens_, embed_scale_);
+    int depth = 0;
+    pass.reach(depth, x);
     for (const Layer& layer : layers_) {
       const Pass::Scope scope(pass);
       const Tensor attended = layer.self_attn.attend(pass, x, layer.input_layernorm);
       pass.add_normalized(pass.linear(attended, {}, layer.self_attn.o_proj), layer.post_attention_layernorm, x);
       pass.phase("feed-forward");
       pass.add_normalized(layer.mlp(pass, x, layer.pre_feedforward_layernorm), layer.post_feedforward_layernorm, x);
+      pass.reach(++depth, x);
     }
     if (pass.wants_summaries()) pass.summarize(pass.summary_rows(x), norm_, lm_head_, soft_cap_);
+  }
+
+  Trunk trunk() const override {
+    return {embed_tokens_, embed_scale_, cache_places(layers_), norm_, lm_head_, soft_cap_};
   }
 
  private:

@@ -19,10 +19,13 @@ class Gemma4 : public Network {
   const NetworkShape& shape() const override { return stack_.shape; }
 
   void forward(Pass& pass) const override {
-    pass.phase("embedding");
-    const Tensor x = pass.embed(*stack_.embed_tokens, pass.tokens(), stack_.embed_scale);
+    const Tensor x = pass.embed_batch(*stack_.embed_tokens, stack_.embed_scale);
     stack_.run(pass, x);
     if (pass.wants_summaries()) pass.summarize(pass.summary_rows(x), stack_.norm, lm_head_, soft_cap_);
+  }
+
+  Trunk trunk() const override {
+    return {stack_.embed_tokens, stack_.embed_scale, stack_.places(), stack_.norm, lm_head_, soft_cap_};
   }
 
  private:

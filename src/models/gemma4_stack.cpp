@@ -176,6 +176,7 @@ Tensor Gemma4Stack::feed_forward(Pass& pass, const Layer& layer, Tensor x) {
 
 void Gemma4Stack::run(Pass& pass, Tensor x, Tensor scalar_index) const {
   const Tensor inputs = per_layer_ ? per_layer_inputs(pass, *per_layer_, x) : Tensor{};
+  pass.reach(0, x);
   for (int index = 0; index < sizes.layers; ++index) {
     const Layer& layer = layers_[index];
     const Pass::Scope scope(pass);
@@ -200,6 +201,7 @@ void Gemma4Stack::run(Pass& pass, Tensor x, Tensor scalar_index) const {
                     .scales = layer.layer_scalars,
                     .scale_index = scalar_index,
                     .out = x});
+    pass.reach(index + 1, x);
   }
 }
 

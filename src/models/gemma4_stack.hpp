@@ -23,6 +23,7 @@ class Gemma4Stack {
 
   /// Runs the layers on `x`, in place.
   void run(Pass& pass, Tensor x, Tensor scalar_index = {}) const;
+  std::vector<CachePlace> places() const { return cache_places(layers_); }
 
   TransformerSizes sizes;
   NetworkShape shape;

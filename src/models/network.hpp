@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "cache/page_pool.hpp"
@@ -25,6 +26,18 @@ struct NetworkShape {
   CachePlace add_cache_layer(int kv_heads, int head_size, int window);
 };
 
+/// What a drafter may borrow from the network that it drafts for.
+struct Trunk {
+  const Matrix* embed_tokens = nullptr;
+  float embed_scale = 1;
+  std::vector<CachePlace> layers;
+  Norm norm;
+  Linear lm_head;
+  float soft_cap = 0;
+};
+
+class Towers;
+
 /// A model family's forward pass. It holds views of its weights and no other state.
 class Network {
  public:
@@ -36,6 +49,11 @@ class Network {
   virtual const NetworkShape& shape() const = 0;
   /// Records the pass over pass.batch(), with one summary for each of its summary rows.
   virtual void forward(Pass& pass) const = 0;
+  /// Empty for a network that cannot write token by token.
+  virtual Trunk trunk() const { return {}; }
+
+  /// What turns media into embeddings. Null for a model of text alone.
+  std::shared_ptr<const Towers> towers;
 };
 
 }  // namespace impasto

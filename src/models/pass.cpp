@@ -29,6 +29,8 @@ void Pass::begin(const Batch& batch) {
   program_.input_bytes.clear();
   phases_.clear();
   logits_ = {};
+  tapped_ = {};
+  media_features_.clear();
   tokens_ = input<Token>(batch.tokens);
   positions_ = input<int>(batch.positions);
   if (wants_summaries()) summary_rows_ = input<int>(batch.summary_rows);
@@ -63,6 +65,34 @@ Tensor Pass::embed(const Matrix& table, Tensor ids, float scale) {
   const Tensor out = floats(ids.cols, table.cols());
   add(EmbedOp{.table = &table, .ids = ids, .scale = scale, .out = out});
   return out;
+}
+
+void Pass::copy(Tensor in, Tensor out) { add(NormOp{.in = in, .out = out}); }
+
+Tensor Pass::embed_batch(const Matrix& table, float scale) {
+  phase("embedding");
+  const Tensor x = embed(table, tokens_, scale);
+  for (const auto& [first_row, features] : batch_->media) {
+    const Tensor flat = input<float>({features.row<float>(0), features.elements()});
+    media_features_.push_back(Tensor::dense(flat.data, DType::f32, features.rows, features.cols));
+    copy(media_features_.back().col_slice(0, x.cols), x.row_slice(first_row, features.rows));
+  }
+  return x;
+}
+
+void Pass::reach(int depth, Tensor x) {
+  for (size_t index = 0; depth > 0 && index < media_features_.size(); ++index) {
+    const Tensor features = media_features_[index];
+    if (features.cols / x.cols <= depth) continue;
+    const Tensor rows = x.row_slice(batch_->media[index].first_row, features.rows);
+    add_normalized(features.col_slice(depth * x.cols, x.cols), {}, rows);
+  }
+  const std::vector<int>& taps = batch_->taps;
+  for (int index = 0; index < std::ssize(taps); ++index) {
+    if (taps[index] != depth) continue;
+    if (!tapped_) tapped_ = lasting(DType::f32, x.rows, static_cast<int>(taps.size()) * x.cols);
+    copy(x, tapped_.col_slice(index * x.cols, x.cols));
+  }
 }
 
 Tensor Pass::gather(Tensor in, Tensor rows) {

@@ -79,6 +79,12 @@ class Pass {
   }
 
   Tensor embed(const Matrix& table, Tensor ids, float scale = 1);
+  /// The hidden rows that a language model starts from: the tokens' embeddings times `scale`, or a medium's features.
+  Tensor embed_batch(const Matrix& table, float scale = 1);
+  /// Says that `x` has been through `depth` layers, from 0 to all. Media add to it, and the batch's taps keep it.
+  void reach(int depth, Tensor x);
+  /// The hidden rows at the batch's taps, side by side. They last until the next recording.
+  Tensor tapped() const { return tapped_; }
   Tensor gather(Tensor in, Tensor rows);
   Tensor normalize(Tensor in, const Norm& norm);
   /// sum += norm(in).
@@ -100,6 +106,7 @@ class Pass {
  private:
   Tensor scratch(DType dtype, int rows, int cols);
   Tensor add_input(DType dtype, int size);
+  void copy(Tensor in, Tensor out);
   /// The part of the head that the batch needs.
   Linear narrow(const Linear& head);
 
@@ -117,6 +124,8 @@ class Pass {
   Tensor positions_;
   Tensor summary_rows_;
   Tensor logits_;
+  Tensor tapped_;
+  std::vector<Tensor> media_features_;  ///< On the device, one for each of the batch's.
   /// Few, and kept, so that programs repeat.
   std::map<std::tuple<const Matrix*, int, int>, std::unique_ptr<Matrix>> views_;
 };

@@ -40,14 +40,20 @@ void Transformer::add_layer(TransformerLayer layer, int window) {
 }
 
 void Transformer::forward(Pass& pass) const {
-  pass.phase("embedding");
-  const Tensor x = pass.embed(*embed_tokens, pass.tokens());
+  const Tensor x = pass.embed_batch(*embed_tokens);
+  int depth = 0;
+  pass.reach(depth, x);
   for (const TransformerLayer& layer : layers_) {
     const Pass::Scope scope(pass);
     pass.add_linear(layer.self_attn.attend(pass, x, layer.input_layernorm), layer.self_attn.o_proj, x);
     layer.add_feed_forward(pass, x);
+    pass.reach(++depth, x);
   }
   if (pass.wants_summaries()) pass.summarize(pass.summary_rows(x), norm, lm_head);
+}
+
+Trunk Transformer::trunk() const {
+  return {.embed_tokens = embed_tokens, .layers = cache_places(layers_), .norm = norm, .lm_head = lm_head};
 }
 
 Linear load_head(const Weights& root, bool is_tied, const Matrix& embed_tokens) {

@@ -45,6 +45,7 @@ class Transformer : public Network {
 
   const NetworkShape& shape() const override { return shape_; }
   void forward(Pass& pass) const override;
+  Trunk trunk() const override;
 
   /// Adds a layer, and gives it a place in the cache. A window of 0 is full attention.
   void add_layer(TransformerLayer layer, int window = 0);

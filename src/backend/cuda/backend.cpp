@@ -9,6 +9,7 @@
 #include "backend/cuda/kernels/utility.hpp"
 #include "backend/cuda/launcher.hpp"
 #include "backend/cuda/matrix_maker.hpp"
+#include "backend/cuda/staging.hpp"
 #include "core/error.hpp"
 
 namespace impasto {

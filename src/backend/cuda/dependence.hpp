@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "backend/ops.hpp"
+#include "backend/program.hpp"
 
 namespace impasto::cuda {
 

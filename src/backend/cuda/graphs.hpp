@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/cuda/staging.hpp"
+#include "backend/program.hpp"
 
 namespace impasto::cuda {
 

@@ -154,7 +154,7 @@ class Launcher {
   }
 
   Summing summing_of(const LinearOp& op) const {
-    if (op.gated || op.activation != Activation::none || op.out.cols > RowChain::kMostCols) return Summing::impossible;
+    if (op.gated || op.activation != Activation::none || op.out.cols > RowPlan::kMostCols) return Summing::impossible;
     const auto* norm = ahead<NormOp>(1);
     const auto* linear = ahead<LinearOp>(1);
     const bool is_read_next = route_after(op) != nullptr || (norm != nullptr && norm->in == op.out) ||

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "backend/cuda/operations.hpp"
+#include "backend/program.hpp"
 
 namespace impasto::cuda {
 

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "backend/backend.hpp"
 #include "backend/cuda/packed/layout.hpp"
+#include "backend/matrix.hpp"
 
 namespace impasto::cuda {
 

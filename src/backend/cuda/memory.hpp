@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "backend/backend.hpp"
+#include "backend/matrix.hpp"
 
 namespace impasto::cuda {
 

@@ -2,11 +2,12 @@
 
 #include "backend/cuda/blas.hpp"
 #include "backend/cuda/memory.hpp"
-#include "backend/cuda/staging.hpp"
 #include "backend/cuda/stream.hpp"
 #include "backend/ops.hpp"
 
 namespace impasto::cuda {
+
+class Staging;
 
 /// What an operation launches its kernels with.
 struct Context {

@@ -36,7 +36,7 @@ ProductPath path_of(const Context& context, const LinearOp& op) {
 ProductPath path_of(const Context& context, const ExpertsOp& op) {
   const bool suits = suits_tiles(context, op.gate_up) && suits_tiles(context, op.down) &&
                      is_fp8(op.gate_up) == is_fp8(op.down) && op.in.rows > 0 && is_packed(op.out) &&
-                     op.out.cols <= RowChain::kMostCols;
+                     op.out.cols <= RowPlan::kMostCols;
   return suits ? ProductPath::tiles : ProductPath::alone;
 }
 

@@ -5,6 +5,7 @@
 
 #include "backend/cuda/factor.hpp"
 #include "backend/cuda/operations.hpp"
+#include "backend/program.hpp"
 
 // Which kernels do a product.
 

@@ -27,7 +27,7 @@ bool disturbs(const RowStep& writer, const RowStep& other) {
 
 bool RowChain::suits(const RowStep& step) {
   const NormOp& op = step.op;
-  return op.in.cols > 0 && op.in.cols <= kMostCols && !op.norm.centered && !op.norm.bias &&
+  return op.in.cols > 0 && op.in.cols <= RowPlan::kMostCols && !op.norm.centered && !op.norm.bias &&
          (is_bare(op) || !makes_factor(step)) && all_packed(op.in, op.norm.weight, op.addend, op.out);
 }
 

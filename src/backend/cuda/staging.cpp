@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backend/cuda/kernels/utility.hpp"
+#include "backend/program.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -69,7 +70,7 @@ void Staging::prepare(const Program& program) {
   std::ranges::copy(program.input_bytes, pinned + arrays_.size());
 }
 
-void Staging::send(std::span<const Input> inputs) {
+void Staging::send(const std::vector<Input>& inputs) {
   std::vector<Copy> copies{{device_.data(), pinned_.data(), arrays_.size()}};
   for (const Input& input : inputs) {
     copies.push_back(

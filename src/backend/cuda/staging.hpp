@@ -1,13 +1,17 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 #include <vector>
 
 #include "backend/cuda/attention_plan.hpp"
 #include "backend/cuda/memory.hpp"
 #include "backend/cuda/stream.hpp"
-#include "backend/program.hpp"
+#include "backend/sampling.hpp"
+
+namespace impasto {
+struct Input;
+struct Program;
+}  // namespace impasto
 
 namespace impasto::cuda {
 
@@ -25,7 +29,7 @@ class Staging {
   const Geometry& geometry() const { return geometry_; }
 
   /// Launches the copy to the device. Later kernels may read what it brings without waiting.
-  void send(std::span<const Input> inputs);
+  void send(const std::vector<Input>& inputs);
 
   /// `op` is the one in the program, and no copy.
   StagedAttention attention(const AttentionOp& op) const;

@@ -243,6 +243,7 @@ void define(const Flags& flags) {
                "Shows a diffusion canvas as it resolves, on a terminal (the default)");
   flags.choice("--output-modality", command->is_text, {{"text", true}}, {}).group("");
   add_load_flags(flags, command->load);
+  add_reuse_flags(flags, command->load);
   add_generation_flags(flags);
   add_absent_flags(flags);
   flags.runs([=] {

@@ -110,6 +110,7 @@ void define(const Flags& flags) {
   flags.toggle("--quiet", command->quiet, "Logs no requests");
   flags.toggle("--random-weights", command->load.random_weights, "For timing: reads only the config and the tokenizer");
   add_load_flags(flags, command->load);
+  add_reuse_flags(flags, command->load);
   add_generation_flags(flags);
   flags.runs([=] {
     command->server.model_names = flags.given("--served-model-name");

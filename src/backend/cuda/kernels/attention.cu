@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backend/cuda/kernels/attention.cuh"
+#include "backend/cuda/staging.hpp"
 
 namespace impasto::cuda {
 namespace {

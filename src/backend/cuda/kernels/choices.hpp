@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend/cuda/operations.hpp"
-#include "backend/cuda/row_chain.hpp"
+#include "backend/cuda/row_plan.hpp"
 
 // A choice is one expert for one row, numbered as the elements of ExpertsOp::ids are.
 

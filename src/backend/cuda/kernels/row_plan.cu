@@ -1,7 +1,7 @@
 // A block has one row, and a thread the same pack of it throughout.
 
 #include "backend/cuda/kernels/e4m3.cuh"
-#include "backend/cuda/row_chain.hpp"
+#include "backend/cuda/row_plan.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -177,7 +177,7 @@ __device__ void prefetch_weights(const RowPlan& plan) {
 }
 
 /// Loads are placed as early as the registers allow.
-__global__ void __launch_bounds__(RowChain::kMostCols / kPack) row_plan_kernel(const __grid_constant__ RowPlan plan) {
+__global__ void __launch_bounds__(RowPlan::kMostCols / kPack) row_plan_kernel(const __grid_constant__ RowPlan plan) {
   let_next_start();
   const RowThread thread(plan.source.cols);
   const NormOp& residual = plan.residual;

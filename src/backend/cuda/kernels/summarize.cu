@@ -2,6 +2,7 @@
 
 #include "backend/cuda/kernels/summarize_filters.cuh"
 #include "backend/cuda/operations.hpp"
+#include "backend/cuda/staging.hpp"
 
 namespace impasto::cuda {
 namespace {

@@ -4,9 +4,9 @@
 #include <bit>
 #include <numeric>
 
-#include "backend/backend.hpp"
 #include "backend/cuda/alignment.hpp"
 #include "backend/cuda/device.hpp"
+#include "backend/matrix.hpp"
 #include "core/error.hpp"
 
 namespace impasto::cuda {
