@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/gemma.hpp"
 #include "models/rope.hpp"
 #include "models/transformer.hpp"
 
@@ -38,16 +39,26 @@ Experts load_qwen_experts(const Config& config, const Weights& mlp, int hidden, 
   Experts experts = Experts::load(mlp, count, config.size("num_experts_per_tok"), hidden,
                                   config.size("moe_intermediate_size"), activation);
   experts.router = mlp.router("gate", count, hidden);
-  experts.routing.renormalize = config.flag("norm_topk_prob", false);
   return experts;
 }
 
-std::unique_ptr<Network> load_qwen(const Config& config, const Weights& root, QwenGeneration generation) {
+/// What a family's code assumes where its config is silent.
+struct QwenDefaults {
+  int context = 32768;
+  float epsilon = 1e-6F;
+  float theta = 1e4F;
+  bool is_tied = false;
+  bool norm_topk_prob = false;
+};
+
+std::unique_ptr<Network> load_qwen(const Config& config, const Weights& root, QwenGeneration generation,
+                                   const QwenDefaults& usual = {}) {
   const int usual_head_size = generation == QwenGeneration::qwen3 ? 128 : 0;
-  const auto sizes = TransformerSizes::read(config, {.context = 32768, .heads = {.size = usual_head_size}});
+  const auto sizes = TransformerSizes::read(
+      config, {.context = usual.context, .heads = {.size = usual_head_size}, .epsilon = usual.epsilon});
   const Activation activation = read_activation(config, "hidden_act", Activation::silu);
   const Rope rope = load_rope(root.store(), rope_parameters(config), sizes.heads.size,
-                              config.positive("rope_theta", 1e4F), sizes.context);
+                              config.positive("rope_theta", usual.theta), sizes.context);
 
   const Weights model = find_text_model(root);
   auto network = std::make_unique<Transformer>(sizes);
@@ -62,14 +73,22 @@ std::unique_ptr<Network> load_qwen(const Config& config, const Weights& root, Qw
     layer.self_attn.rope = rope;
     if (generation == QwenGeneration::qwen3_moe && has_experts(config, index)) {
       layer.experts = load_qwen_experts(config, weights / "mlp", sizes.hidden, activation);
+      layer.experts->routing.renormalize = config.flag("norm_topk_prob", usual.norm_topk_prob);
     } else {
       layer.mlp = Mlp::load(weights / "mlp", sizes.hidden, config.size("intermediate_size"), activation);
     }
     network->add_layer(layer, qwen_window(config, index, sizes.layers, generation));
   }
   network->norm = model.rms_norm("norm", sizes.hidden, sizes.epsilon);
-  network->lm_head = load_head(root, config.flag("tie_word_embeddings", false), *network->embed_tokens);
+  network->lm_head = load_head(root, config.flag("tie_word_embeddings", usual.is_tied), *network->embed_tokens);
   return network;
+}
+
+std::unique_ptr<Network> load_qwen_vl(const Config& config, const Weights& root, QwenGeneration generation,
+                                      QwenDefaults usual) {
+  usual.is_tied = config.flag("tie_word_embeddings", false);
+  for (const char* tower : {"visual.", "model.visual.", "vision_tower."}) root.ignore(tower);
+  return load_qwen(text_config(config), root, generation, usual);
 }
 
 }  // namespace
@@ -84,6 +103,10 @@ std::unique_ptr<Network> load_qwen3(const Config& config, const Weights& root) {
 
 std::unique_ptr<Network> load_qwen3_moe(const Config& config, const Weights& root) {
   return load_qwen(config, root, QwenGeneration::qwen3_moe);
+}
+
+std::unique_ptr<Network> load_qwen3_vl(const Config& config, const Weights& root) {
+  return load_qwen_vl(config, root, QwenGeneration::qwen3, {.context = 128000, .theta = 5e5F});
 }
 
 }  // namespace impasto

@@ -11,5 +11,6 @@ namespace impasto {
 std::unique_ptr<Network> load_qwen2(const Config& config, const Weights& root);
 std::unique_ptr<Network> load_qwen3(const Config& config, const Weights& root);
 std::unique_ptr<Network> load_qwen3_moe(const Config& config, const Weights& root);
+std::unique_ptr<Network> load_qwen3_vl(const Config& config, const Weights& root);
 
 }  // namespace impasto
