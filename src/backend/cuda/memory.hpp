@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/matrix.hpp"
+#include "core/tensor.hpp"
 
 namespace impasto::cuda {
 
