@@ -23,6 +23,7 @@ const Family& find_family(const Config& config) {
       {"qwen2", load_qwen2, {autoregressive}},
       {"qwen3", load_qwen3, {autoregressive}},
       {"qwen3_moe", load_qwen3_moe, {autoregressive}},
+      {"qwen3_vl", load_qwen3_vl, {autoregressive}},
       {"gemma3", load_gemma3, {autoregressive}},
       {"gemma3_text", load_gemma3, {autoregressive}},
       {"gemma4", load_gemma4, {autoregressive}},

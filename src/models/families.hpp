@@ -12,6 +12,9 @@
 
 namespace impasto {
 
+class MediaProcessor;
+struct ProcessorFiles;
+
 struct Family {
   std::string_view model_type;
   std::unique_ptr<Network> (*load)(const Config& config, const Weights& root);
@@ -19,6 +22,9 @@ struct Family {
   /// Loads what the checkpoint's folder may hold besides the weights.
   void (*load_extras)(Network& network, Backend& backend, const std::filesystem::path& folder) = nullptr;
   std::vector<std::string_view> eight_bit_modules;  ///< Those that mlx-vlm's converter spares; see Recipe.
+  /// For a family whose networks may have towers. What it throws keeps a checkpoint from taking media, not from
+  /// loading.
+  std::unique_ptr<MediaProcessor> (*load_processor)(const ProcessorFiles& files) = nullptr;
 };
 
 /// The family that a config.json names. Any other is refused.
