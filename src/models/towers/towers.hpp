@@ -24,13 +24,16 @@ class TowerPass;
 
 /// Tensors under the names and in the shapes that transformers' processor gives them for one medium.
 using Arrays = std::map<std::string, Array>;
+/// Gives the part of them that one run needs, from what is more compact, such as 8-bit pixels. The medium and the
+/// processor outlive it.
+using RunArrays = std::function<Arrays(int run)>;
 
 /// Where the rows of a run lie, for a model that rotates by time, height and width. From the run's first position p,
-/// row (t, y, x) is at (p + floor(t * frame_step), p + y, p + x), and what follows the run is at p + advance.
+/// row (y, x) is at (p + time, p + y, p + x), and what follows the run is at p + advance.
 struct FeatureGrid {
   int height = 1;
   int width = 1;
-  float frame_step = 1;
+  int time = 0;
   int advance = 1;
 };
 
@@ -48,7 +51,7 @@ struct MediaPlan {
   std::string closing_text;
   /// Decodes and preprocesses. It is called at most once, while the processor, the medium and the options still live,
   /// and not at all if a cache has the features.
-  std::function<Arrays()> preprocess;
+  std::function<RunArrays()> preprocess;
 };
 
 /// What a chat template leaves where a medium goes.
@@ -105,8 +108,8 @@ class Towers {
 
   /// Whether the checkpoint has the weights for it.
   virtual bool takes(MediaKind kind) const = 0;
-  /// The features of the plan's run with this index: its rows one after another, each as MediaRows describes.
-  virtual std::vector<float> encode(TowerPass& pass, MediaKind kind, const Arrays& arrays, int run) const = 0;
+  /// The features of one run: its rows one after another, each as MediaRows describes.
+  virtual std::vector<float> encode(TowerPass& pass, MediaKind kind, const Arrays& arrays) const = 0;
 };
 
 }  // namespace impasto
