@@ -21,6 +21,8 @@ constexpr const char* kMergesFile = "merges.txt";
 constexpr std::array kOptionalTextFiles = {"generation_config.json",  kTokenizerConfigFile,
                                            "special_tokens_map.json", "chat_template.jinja",
                                            "chat_template.json",      "additional_chat_templates/tool_use.jinja"};
+constexpr std::array kProcessorFiles = {"preprocessor_config.json", "processor_config.json",
+                                        "video_preprocessor_config.json"};
 
 /// Mistral's own copy of the weights, adapters, and the "._" files that macOS leaves on other disks do not count.
 bool holds_weights(const std::string& name) {
@@ -44,9 +46,9 @@ std::vector<std::string> numbered_shards(FileSource& source) {
   return names;
 }
 
-std::vector<std::string> indexed_shards(FileSource& source) {
-  source.fetch({kIndexFile});
-  std::vector<std::string> shards = read_shard_names(source.folder() / kIndexFile);
+std::vector<std::string> indexed_shards(FileSource& source, const std::string& index) {
+  source.fetch({index});
+  std::vector<std::string> shards = read_shard_names(source.folder() / index);
   if (std::ranges::none_of(shards, [&](const std::string& shard) { return source.has(shard); })) {
     // A conversion may carry its original's index, which counts more shards. mlx-vlm loads those too.
     if (std::vector<std::string> numbered = numbered_shards(source); !numbered.empty()) return numbered;
@@ -54,7 +56,7 @@ std::vector<std::string> indexed_shards(FileSource& source) {
   for (const std::string& shard : shards) {
     if (source.has(shard)) continue;
     fail(ErrorKind::bad_checkpoint, "{} lacks the shard {} that its {} names; get a complete copy of the model",
-         quote(source.label()), quote(shard), kIndexFile);
+         quote(source.label()), quote(shard), index);
   }
   return shards;
 }
@@ -92,8 +94,10 @@ void FolderSource::refuse_gguf() {
 }
 
 std::vector<std::string> weight_file_names(FileSource& source) {
-  if (source.has(kWeightsFile)) return {kWeightsFile};
-  if (source.has(kIndexFile)) return indexed_shards(source);
+  for (const std::string whole : {kWeightsFile, "diffusion_pytorch_model.safetensors"}) {
+    if (source.has(whole)) return {whole};
+    if (const std::string index = whole + ".index.json"; source.has(index)) return indexed_shards(source, index);
+  }
 
   std::vector<std::string> names = source.list();
   if (std::ranges::any_of(names, holds_weights)) {
@@ -118,6 +122,16 @@ std::vector<std::string> tokenizer_file_names(FileSource& source) {
   return names;
 }
 
+std::vector<std::string> text_file_names(FileSource& source) {
+  std::vector<std::string> names;
+  for (const char* name : kOptionalTextFiles) {
+    if (source.has(name)) names.emplace_back(name);
+  }
+  // The tokenizer comes last, so that a cache which holds it holds the optional files too.
+  for (std::string& name : tokenizer_file_names(source)) names.push_back(std::move(name));
+  return names;
+}
+
 std::vector<std::string> adapter_file_names(FileSource& source) {
   constexpr const char* kDraftAdapterFile = "linear_spec_lora/adapter_model.safetensors";
   const Config config = Config::load(source.folder() / kConfigFile);
@@ -127,17 +141,20 @@ std::vector<std::string> adapter_file_names(FileSource& source) {
 
 std::vector<std::string> needed_file_names(FileSource& source, FileSet set) {
   if (!source.has(kConfigFile)) {
+    if (source.has(kPipelineFile) || source.has(kPackedPipelineFile)) {
+      throw ImageModelGiven(fmt::format("{} makes images, not text; use it with generate --output-modality image",
+                                        quote(source.label())));
+    }
     source.refuse_gguf();
     fail(ErrorKind::not_found, "{} has no {}; name the folder or subfolder that holds the model", quote(source.label()),
          kConfigFile);
   }
   std::vector<std::string> names = {kConfigFile};
   if (set == FileSet::config) return names;
-  for (const char* name : kOptionalTextFiles) {
+  for (const char* name : kProcessorFiles) {
     if (source.has(name)) names.emplace_back(name);
   }
-  // The tokenizer comes last, so that a cache which holds it holds the optional files too.
-  for (std::string& name : tokenizer_file_names(source)) names.push_back(std::move(name));
+  for (std::string& name : text_file_names(source)) names.push_back(std::move(name));
   if (set == FileSet::text) return names;
   if (source.has(kModelOptFile)) names.emplace_back(kModelOptFile);
   for (std::string& name : weight_file_names(source)) names.push_back(std::move(name));

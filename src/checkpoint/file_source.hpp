@@ -51,12 +51,18 @@ inline constexpr const char* kConfigFile = "config.json";
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kIndexFile = "model.safetensors.index.json";
 inline constexpr const char* kTokenizerFile = "tokenizer.json";
+inline constexpr const char* kPipelineFile = "model_index.json";
+/// Bonsai, which has no index, is known by this.
+inline constexpr const char* kPackedPipelineFile = "transformer-packed-mflux/quantization_config.json";
 
 /// The safetensors files that hold the model's weights.
 std::vector<std::string> weight_file_names(FileSource& source);
 
 /// tokenizer.json, else the files that stand in for it, else none.
 std::vector<std::string> tokenizer_file_names(FileSource& source);
+
+/// The tokenizer's files and the chat templates, as far as the source has them.
+std::vector<std::string> text_file_names(FileSource& source);
 
 /// The optional adapter of the family that the fetched config names. Other families cost the source no look-up.
 std::vector<std::string> adapter_file_names(FileSource& source);

@@ -26,12 +26,14 @@ fs::path locate_folder(const fs::path& path, const CheckpointRequest& request) {
          request.force_download ? "--force-download" : "--revision", quote(request.model));
   }
   FolderSource source(path);
-  source.fetch(needed_file_names(source, request.files));
+  source.fetch(request.choose_files ? request.choose_files(source) : needed_file_names(source, request.files));
   return path;
 }
 
 /// Refuses a repository without a tokenizer before its weights are downloaded for nothing.
-std::vector<std::string> needed_from_repository(FileSource& source, FileSet set) {
+std::vector<std::string> needed_from_repository(FileSource& source, const CheckpointRequest& request) {
+  if (request.choose_files) return request.choose_files(source);
+  const FileSet set = request.files;
   std::vector<std::string> names = needed_file_names(source, set);
   if (set != FileSet::config && tokenizer_file_names(source).empty()) {
     source.refuse_gguf();
@@ -75,7 +77,7 @@ class HubLocator {
     if (!commit || request_.force_download) return std::nullopt;
     try {
       FolderSource source(snapshot_folder(cache_, id_, *commit));
-      needed_from_repository(source, request_.files);
+      needed_from_repository(source, request_);
       return commit;
     } catch (const Error&) {
       return std::nullopt;
@@ -96,10 +98,10 @@ class HubLocator {
 
   fs::path fetch(const std::string& commit) {
     HubSource source(hub_, cache_, id_, commit, request_);
-    const std::vector<std::string> names = needed_from_repository(source, request_.files);
-    if (request_.check_config && request_.files == FileSet::all) check_before_weights(source);
+    const std::vector<std::string> names = needed_from_repository(source, request_);
+    if (request_.check_config && request_.files == FileSet::all) check_before_weights(source, names);
     source.fetch(names);
-    if (request_.files == FileSet::all) source.fetch(adapter_file_names(source));
+    if (request_.files == FileSet::all && !request_.choose_files) source.fetch(adapter_file_names(source));
     for (const std::string& name : request_.optional_files) {
       if (source.has(name)) source.fetch({name});
     }
@@ -108,9 +110,17 @@ class HubLocator {
     return source.folder();
   }
 
-  void check_before_weights(HubSource& source) const {
-    const std::vector<std::string> weights = weight_file_names(source);
+  void check_before_weights(HubSource& source, const std::vector<std::string>& names) const {
+    std::vector<std::string> weights;
+    std::vector<std::string> others;
+    for (const std::string& name : names)
+      (lowercase(name).ends_with(".safetensors") ? weights : others).push_back(name);
     if (source.holds(weights)) return;
+    if (request_.choose_files) {
+      source.fetch(others);
+      request_.check_config(source.folder(), source.bytes_of(weights));
+      return;
+    }
     source.fetch({kConfigFile});
     if (source.has(kModelOptFile)) source.fetch({kModelOptFile});
     request_.check_config(source.folder() / kConfigFile, source.bytes_of(weights));
