@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "engine/placement.hpp"
+#include "models/adapter.hpp"
 
 namespace impasto {
 namespace {
@@ -40,6 +41,12 @@ void lock_weights(const LoadedModel& model, const LoadOptions& options, bool is_
   }
 }
 
+std::shared_ptr<const Adapter> load_adapter(const LoadOptions& options) {
+  if (options.adapter_path.empty()) return nullptr;
+  if (options.random_weights) fail(ErrorKind::invalid_argument, "random weights take no adapter; drop one of the two");
+  return std::make_shared<const Adapter>(options.adapter_path);
+}
+
 void put_on_device(LoadedModel& model) {
   model.weights =
       std::make_unique<WeightStore>(model.backend.get(), model.files ? &*model.files : nullptr, model.plan.store);
@@ -50,10 +57,12 @@ void put_on_device(LoadedModel& model) {
   }
 }
 
-void build_network(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options) {
+void build_network(LoadedModel& model, const std::filesystem::path& folder, const LoadOptions& options,
+                   std::shared_ptr<const Adapter> adapter) {
+  if (adapter) model.adapter_digest = adapter->digest;
   const Config& config = model.facts.config;
-  model.plan =
-      plan_weights(config, folder, model.files ? &*model.files : nullptr, options, to_format(options.quantize));
+  model.plan = plan_weights(config, folder, model.files ? &*model.files : nullptr, options, to_format(options.quantize),
+                            std::move(adapter));
   notify_of_unfit(model.plan, options.source.notice);
   model.placement = place_weights(config, model.plan, options, model.backend);
   if (!model.placement.is_on_gpu)
@@ -133,6 +142,7 @@ std::optional<Token> find_mask_token(const LoadedModel& model) {
 }  // namespace
 
 std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
+  std::shared_ptr<const Adapter> adapter = load_adapter(options);
   CheckpointRequest request = request_for(options.source, options.random_weights ? FileSet::text : FileSet::all);
   request.check_config = [&](const std::filesystem::path& file, uint64_t weight_bytes) {
     check_before_download(file, weight_bytes, options);
@@ -149,7 +159,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
 
   if (!options.random_weights) model->files = WeightFiles::open(folder);
   auto text = std::async([&] { return std::make_shared<const TextModel>(folder); });
-  build_network(*model, folder, options);
+  build_network(*model, folder, options, std::move(adapter));
   model->text = text.get();
   model->stop_tokens = find_stop_tokens(*model);
   model->end_of_turn = find_end_of_turn(*model);
@@ -162,7 +172,7 @@ std::unique_ptr<LoadedModel> load_random_model(const Config& config, const LoadO
   model->facts.config = config;
   LoadOptions random = options;
   random.random_weights = true;
-  build_network(*model, {}, random);
+  build_network(*model, {}, random, load_adapter(random));
   model->facts.mask_token = find_mask_token(*model);
   return model;
 }

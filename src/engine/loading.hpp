@@ -29,6 +29,7 @@ struct LoadedModel {
   std::vector<Token> stop_tokens;
   Token end_of_turn = 0;  ///< The one among them with which the chat template ends a reply.
   int most_chunk_rows = std::numeric_limits<int>::max();
+  std::string adapter_digest;  ///< Empty without an adapter.
   ModelFacts facts;
   ModelInfo info;
 };

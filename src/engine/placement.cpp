@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "checkpoint/names.hpp"
 #include "core/error.hpp"
@@ -12,13 +11,11 @@ namespace {
 
 class Placer {
  public:
-  /// `bytes` overrides the plan's tally.
-  Placer(const Config& config, const WeightPlan& plan, const LoadOptions& options, std::optional<uint64_t> bytes)
-      : config_(config), plan_(plan), options_(options), bytes_(bytes) {}
+  Placer(const WeightNeeds& needs, const LoadOptions& options) : needs_(needs), options_(options) {}
 
   Placement place(std::unique_ptr<Backend>& backend, const NoticeCallback& notice) const {
     Placement placement{.is_on_gpu = true,
-                        .options = {to_dtype(options_.dtype), plan_.store.stored, options_.threads},
+                        .options = {to_dtype(options_.dtype), needs_.stored, options_.threads},
                         .memory_budget = options_.memory_budget};
     if (options_.device != Device::cpu) {
       try {
@@ -41,8 +38,8 @@ class Placer {
  private:
   /// Returns how much the model may take.
   uint64_t require_room(const Backend& backend, uint64_t budget, uint64_t reserve) const {
-    const DType plain = backend.matrix_dtype(plan_.store.stored);
-    const uint64_t needed = bytes_.value_or(plan_.tally.bytes(plain));
+    const DType plain = backend.matrix_dtype(needs_.stored);
+    const uint64_t needed = needs_.bytes(plain);
     const uint64_t available = std::max<uint64_t>(backend.memory().available, reserve) - reserve;
     const bool is_budget_less = budget > 0 && budget < available;
     const uint64_t room = is_budget_less ? budget : available;
@@ -62,10 +59,10 @@ class Placer {
   }
 
   std::string smaller_setting(uint64_t room, DType plain) const {
-    if (plan_.store.declared) return {};
+    if (!needs_.bytes_in) return {};
     for (const Quantization quantization : {Quantization::bits8, Quantization::bits4}) {
       const WeightFormat format = to_format(quantization);
-      const uint64_t bytes = plan_weights(config_, {}, nullptr, {}, format).tally.bytes(plain);
+      const uint64_t bytes = needs_.bytes_in(plain, format);
       if (quantization != options_.quantize && bytes <= room) {
         return fmt::format("--quantize {} ({})", format.bits, format_bytes(bytes));
       }
@@ -73,11 +70,18 @@ class Placer {
     return {};
   }
 
-  const Config& config_;
-  const WeightPlan& plan_;
+  const WeightNeeds& needs_;
   const LoadOptions& options_;
-  std::optional<uint64_t> bytes_;
 };
+
+WeightNeeds needs_of(const Config& config, const WeightPlan& plan) {
+  WeightNeeds needs{plan.store.stored, [&](DType plain) { return plan.tally.bytes(plain); }};
+  if (plan.store.declared) return needs;
+  needs.bytes_in = [&](DType plain, const WeightFormat& format) {
+    return plan_weights(config, {}, nullptr, {}, format).tally.bytes(plain);
+  };
+  return needs;
+}
 
 }  // namespace
 
@@ -85,9 +89,14 @@ std::unique_ptr<Backend> Placement::make_backend() const {
   return is_on_gpu ? make_cuda_backend(options) : make_cpu_backend(options);
 }
 
+Placement place_weights(const WeightNeeds& needs, const LoadOptions& options, std::unique_ptr<Backend>& backend,
+                        const NoticeCallback& notice) {
+  return Placer(needs, options).place(backend, notice);
+}
+
 Placement place_weights(const Config& config, const WeightPlan& plan, const LoadOptions& options,
                         std::unique_ptr<Backend>& backend) {
-  return Placer(config, plan, options, std::nullopt).place(backend, options.source.notice);
+  return place_weights(needs_of(config, plan), options, backend, options.source.notice);
 }
 
 void check_before_download(const std::filesystem::path& config_file, uint64_t weight_bytes,
@@ -95,10 +104,11 @@ void check_before_download(const std::filesystem::path& config_file, uint64_t we
   const Config config = Config::load(config_file);
   const WeightPlan plan =
       plan_weights(config, config_file.parent_path(), nullptr, options, to_format(options.quantize));
+  WeightNeeds needs = needs_of(config, plan);
   // A config does not say which matrices were left plain, but packed weights take what their files do.
-  const auto bytes = plan.store.declared ? std::optional(weight_bytes) : std::nullopt;
+  if (plan.store.declared) needs.bytes = [&](DType) { return weight_bytes; };
   std::unique_ptr<Backend> backend;
-  Placer(config, plan, options, bytes).place(backend, nullptr);
+  place_weights(needs, options, backend, nullptr);
 }
 
 std::string smaller_repository(std::string_view model, uint64_t room) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -20,7 +21,17 @@ struct Placement {
   std::unique_ptr<Backend> make_backend() const;
 };
 
+/// What weights will take on a back end that holds plain matrices as `plain`.
+struct WeightNeeds {
+  DType stored = DType::bf16;
+  std::function<uint64_t(DType plain)> bytes;
+  /// The same once quantized. Empty if they are quantized already.
+  std::function<uint64_t(DType plain, const WeightFormat& format)> bytes_in;
+};
+
 /// Chooses the device and makes its back end. If the weights fit none, the error names a setting with which they would.
+Placement place_weights(const WeightNeeds& needs, const LoadOptions& options, std::unique_ptr<Backend>& backend,
+                        const NoticeCallback& notice);
 Placement place_weights(const Config& config, const WeightPlan& plan, const LoadOptions& options,
                         std::unique_ptr<Backend>& backend);
 

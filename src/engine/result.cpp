@@ -68,6 +68,16 @@ std::string GenerationResult::to_json() const {
     json["repairs"] = constraint->repairs;
     json["extra_steps"] = constraint->extra_steps;
   }
+  if (speculation) {
+    json["speculation_rounds"] = speculation->rounds;
+    json["drafted_tokens"] = speculation->drafted;
+    json["accepted_tokens"] = speculation->accepted;
+    json["plain_steps"] = speculation->plain_steps;
+  }
+  if (media) {
+    json["encoded_media"] = media->encoded;
+    json["reused_media"] = media->reused;
+  }
   if (rolling) {
     json["jump_count"] = rolling->jump_count;
     json["average_commit_len"] = rolling->average_commit_len;

@@ -75,11 +75,9 @@ WeightFormat to_format(Quantization quantization) {
   return {};
 }
 
-WeightPlan plan_weights(const Config& config, const std::filesystem::path& folder, const WeightFiles* files,
+StoreOptions plan_store(const Config& config, const DeclaredQuantization& declared, const WeightFiles* files,
                         const LoadOptions& options, const WeightFormat& format) {
   check_counts(options);
-  const Family& family = find_family(config);
-  const DeclaredQuantization declared = DeclaredQuantization::read(config, folder);
   if (declared && options.random_weights) {
     fail(ErrorKind::invalid_argument,
          "random weights cannot take their formats from a {} checkpoint's config; use the unquantized model's config "
@@ -93,14 +91,22 @@ WeightPlan plan_weights(const Config& config, const std::filesystem::path& folde
   }
   const DType stored = files != nullptr ? stored_dtype(*files) : declared_dtype(config);
   const DType dtype = to_dtype(options.dtype).value_or(stored);
-  WeightPlan plan{.family = &family,
-                  .store = {.dtype = dtype,
-                            .stored = options.random_weights && !format.is_packed() ? dtype : stored,
-                            .declared = declared,
-                            .recipe = {format, family.eight_bit_modules},
-                            .rounds_inputs = choose_rounding(options, declared, format),
-                            .reachable_experts = options.experts_touched,
-                            .threads = options.threads}};
+  return {.dtype = dtype,
+          .stored = options.random_weights && !format.is_packed() ? dtype : stored,
+          .declared = declared,
+          .recipe = {format},
+          .rounds_inputs = choose_rounding(options, declared, format),
+          .reachable_experts = options.experts_touched,
+          .threads = options.threads};
+}
+
+WeightPlan plan_weights(const Config& config, const std::filesystem::path& folder, const WeightFiles* files,
+                        const LoadOptions& options, const WeightFormat& format,
+                        std::shared_ptr<const Adapter> adapter) {
+  const Family& family = find_family(config);
+  WeightPlan plan{&family, plan_store(config, DeclaredQuantization::read(config, folder), files, options, format)};
+  plan.store.recipe.eight_bit_modules = family.eight_bit_modules;
+  plan.store.adapter = std::move(adapter);
   WeightStore survey(nullptr, files, plan.store);
   family.load(config, Weights(survey));
   survey.finish();

@@ -22,10 +22,15 @@ struct WeightPlan {
 std::optional<DType> to_dtype(Precision precision);
 WeightFormat to_format(Quantization quantization);
 
+/// The part of a plan that any network's weights need. It refuses options that cannot be had.
+StoreOptions plan_store(const Config& config, const DeclaredQuantization& declared, const WeightFiles* files,
+                        const LoadOptions& options, const WeightFormat& format);
+
 /// Refuses a config, tensors or options that cannot be loaded. Without files, the weights are taken to be plain, in the
 /// config's type. The folder may be empty.
 WeightPlan plan_weights(const Config& config, const std::filesystem::path& folder, const WeightFiles* files,
-                        const LoadOptions& options, const WeightFormat& format);
+                        const LoadOptions& options, const WeightFormat& format,
+                        std::shared_ptr<const Adapter> adapter = {});
 
 /// Tells the user of matrices that stay plain.
 void notify_of_unfit(const WeightPlan& plan, const NoticeCallback& notice);

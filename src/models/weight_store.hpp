@@ -17,6 +17,9 @@
 
 namespace impasto {
 
+struct Adapter;
+class AdapterFitting;
+struct MatrixFit;
 class Quantizer;
 class WeightFiles;
 
@@ -25,7 +28,12 @@ struct Part {
   std::string name;
   std::vector<int> rows;
   int slice = -1;  ///< Takes only this index of the first axis.
+  int first = 0;   ///< Or only `count` rows from this one on, for a tensor that holds several products.
+  int count = 0;
+  bool transposed = false;  ///< It is stored plain, with its last two axes the other way round.
+  std::string alias;        ///< What an adapter calls it, if not by its name.
 
+  std::vector<int64_t> shape(int cols) const;
   /// Its rows among those of the whole tensor.
   WeightRows rows_in(const WeightRows& tensor) const;
 };
@@ -46,6 +54,7 @@ struct StoreOptions {
   int reachable_experts = 0;  ///< Of each layer, with random weights. 0 is all.
   int threads = 0;
   ProgressCallback progress;  ///< Hears of loading unless the weights are used in place.
+  std::shared_ptr<const Adapter> adapter;
 };
 
 /// What a family has asked a store for.
@@ -75,11 +84,17 @@ class WeightStore {
   const WeightTally& tally() const { return tally_; }
   bool is_random() const { return files_ == nullptr; }
   bool contains(std::string_view name) const;
+  /// As it is stored. Empty for a tensor that is missing, and with random weights.
+  std::vector<int64_t> shape(std::string_view name) const;
 
   /// The parts' rows, stacked.
   const Matrix* matrix(std::span<const Part> parts, int cols, Role role = Role::product);
   /// The same, for parts that list the rows of `count` experts, one expert after another.
   const Matrix* experts(std::span<const Part> parts, int cols, int count);
+  /// A matrix that a family has worked out from values(), such as a reordered convolution. It stays plain.
+  const Matrix* computed(std::span<const float> values, int cols, Role role = Role::exact);
+  /// The head of a model that ties it to `table`. That is the table itself, unless an adapter tells the two apart.
+  const Matrix* tied_head(const Matrix& table);
   /// A tensor's values on the host; `filler` throughout when the weights are random.
   std::vector<float> values(const Part& part, int cols, float filler);
   /// Puts a vector on the device.
@@ -93,12 +108,15 @@ class WeightStore {
   void finish();
 
  private:
+  const Matrix* keep(std::unique_ptr<Matrix> matrix, int rows, int cols);
   WeightFormat plan(std::span<const Part> parts, int cols, Role role);
   void count(const WeightFormat& format, int rows, int cols);
-  std::unique_ptr<Matrix> random_matrix(std::span<const Part> parts, int cols, const WeightFormat& format,
-                                        const MatrixOptions& options);
-  std::unique_ptr<Matrix> stored_matrix(std::span<const Part> parts, int cols, const WeightFormat& format,
-                                        const MatrixOptions& options);
+  MatrixOptions options_for(Role role) const;
+  const Matrix* random_matrix(std::span<const Part> parts, int cols, const WeightFormat& format, Role role);
+  const Matrix* stored_matrix(std::span<const Part> parts, int cols, const WeightFormat& format, Role role);
+  std::unique_ptr<Matrix> load_parts(std::span<const Part> parts, std::span<const WeightRows> views,
+                                     const WeightFormat& format, Role role, std::shared_ptr<const void> memory);
+  const Matrix* add_branches(const Matrix& base, const MatrixFit& fit);
   std::unique_ptr<Matrix> upload(std::span<const WeightRows> parts, const MatrixOptions& options,
                                  std::shared_ptr<const void> memory);
   void report(size_t stored_bytes);
@@ -107,8 +125,10 @@ class WeightStore {
   const WeightFiles* files_;
   StoreOptions options_;
   std::unique_ptr<Quantizer> quantizer_;
+  std::unique_ptr<AdapterFitting> fitting_;
   std::vector<std::shared_ptr<const void>> borrowed_;  // host memory that matrices use
   std::vector<std::unique_ptr<Matrix>> matrices_;
+  std::map<const Matrix*, Part> tables_;
   std::optional<Arena> vectors_;
   std::vector<std::string> ignored_;
   WeightTally tally_;
