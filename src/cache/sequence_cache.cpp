@@ -31,12 +31,12 @@ void SequenceCache::share(const SequenceCache& other) {
   truncate(length());  // the other's scratch pages stay its own
 }
 
-int SequenceCache::reusable(int start, std::span<const Token> tokens, Blocks blocks, int most) const {
+int SequenceCache::reusable(int start, std::span<const Token> tokens, const Pattern& pattern, int most) const {
   const int end = start + static_cast<int>(tokens.size());
   int reused = 0;
   for (int position = start; position < std::min({end, start + most, length()}); ++position) {
     const Entry& entry = entries_[position];
-    if (entry.token != tokens[position - start] || entry.sees_until != std::min(blocks.end_of(position), end)) break;
+    if (entry != pattern.entry(position, tokens[position - start], end)) break;
     if (entry.sees_until == position + 1) reused = position + 1 - start;
   }
   return can_truncate(start + reused) ? reused : 0;
@@ -66,12 +66,12 @@ void SequenceCache::reserve(int end) {
   }
 }
 
-void SequenceCache::lay_out(int start, int end, Blocks blocks, int first_row, std::span<KvLayout> layouts) const {
+void SequenceCache::lay_out(int start, int end, const Pattern& pattern, int first_row,
+                            std::span<KvLayout> layouts) const {
   for (size_t index = 0; index < groups_.size(); ++index) {
     const Pages& pages = groups_[index];
     const CacheGroup& group = pages.pool->group();
     KvLayout& layout = layouts[index];
-    const auto block_start = [&](int position) { return std::max(start, blocks.start_of(position)); };
 
     const int first_page = first_visible(start, group) / kPageSlots;
     const int slot_of_zero = (static_cast<int>(layout.pages.size()) - first_page) * kPageSlots;
@@ -80,16 +80,17 @@ void SequenceCache::lay_out(int start, int end, Blocks blocks, int first_row, st
     }
     for (int position = start; position < end; ++position) {
       layout.slots.push_back(slot_of_zero + position);
-      layout.visible.push_back({slot_of_zero + first_visible(block_start(position), group),
-                                slot_of_zero + std::min(blocks.end_of(position), end)});
+      layout.visible.push_back(
+          {slot_of_zero + (group.window == 0 ? 0 : pattern.first_seen(position, group.window, start)),
+           slot_of_zero + std::min(pattern.end_seen(position, group.window > 0), end)});
     }
     layout.segments.push_back({first_row, end - start});
   }
 }
 
-void SequenceCache::keep(std::span<const Token> tokens, Blocks blocks) {
+void SequenceCache::keep(std::span<const Token> tokens, const Pattern& pattern) {
   const int end = length() + static_cast<int>(tokens.size());
-  for (const Token token : tokens) entries_.push_back({token, std::min(blocks.end_of(length()), end)});
+  for (const Token token : tokens) entries_.push_back(pattern.entry(length(), token, end));
 }
 
 void SequenceCache::release_old_pages() {

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "backend/kv_layout.hpp"
-#include "cache/blocks.hpp"
 #include "cache/page_pool.hpp"
-#include "impasto/types.hpp"
+#include "cache/pattern.hpp"
 
 namespace impasto {
 
@@ -28,7 +27,7 @@ class SequenceCache {
 
   /// How many of `tokens`, placed from `start` with this pattern, are already here with the same keys and values, up
   /// to `most`. The cache can be truncated to just after them.
-  int reusable(int start, std::span<const Token> tokens, Blocks blocks, int most) const;
+  int reusable(int start, std::span<const Token> tokens, const Pattern& pattern, int most) const;
 
   /// Forgets the positions from `length` on. A window keeps only kRollback positions more than it needs, so going
   /// further back than that is possible only to 0.
@@ -39,10 +38,10 @@ class SequenceCache {
   void reserve(int end);
 
   /// Adds the rows of the positions [start, end), which begin at `first_row` of the batch, to each group's layout.
-  void lay_out(int start, int end, Blocks blocks, int first_row, std::span<KvLayout> layouts) const;
+  void lay_out(int start, int end, const Pattern& pattern, int first_row, std::span<KvLayout> layouts) const;
 
   /// Keeps the keys and values that a pass stores for the next tokens.
-  void keep(std::span<const Token> tokens, Blocks blocks);
+  void keep(std::span<const Token> tokens, const Pattern& pattern);
 
   /// Returns the pages that have left their window. Not while a pass that was laid out has yet to run.
   void release_old_pages();
@@ -54,11 +53,6 @@ class SequenceCache {
   static constexpr int kRollback = 128;
 
  private:
-  struct Entry {
-    Token token;
-    int sees_until;  // with the tokens up to there, this fixes the keys and values
-  };
-
   struct Pages {
     PagePool* pool;
     int released = 0;  // pages before the first one held

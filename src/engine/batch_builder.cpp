@@ -34,6 +34,9 @@ void BatchBuilder::clear() {
   batch_.positions.clear();
   batch_.summary_rows.clear();
   batch_.canvases.clear();
+  batch_.media.clear();
+  batch_.coordinates.clear();
+  batch_.taps.clear();
   batch_.keep_logits = false;
   batch_.unconditional_rows = 0;
   program_->draws.clear();
@@ -69,14 +72,17 @@ void BatchBuilder::add_rows(Piece& piece) {
   const Span& span = *piece.span;
   const Lane& lane = *piece.lane;
   const int first_row = batch_.rows();
+  piece.first_row = first_row;
   for (int row = piece.first; row < piece.end; ++row) {
     batch_.tokens.push_back(span.tokens[row]);
     batch_.positions.push_back(span.start + row);
   }
-  piece.cache->lay_out(span.start + piece.first, span.start + piece.end, span.blocks, first_row, program_->layouts);
+  piece.cache->lay_out(piece.first_position(), piece.end_position(), piece.pattern(), first_row, program_->layouts);
+  const bool is_twin = piece.kind == Piece::Kind::twin;
+  if (!is_twin) lane.media.describe_rows(piece.first_position(), piece.end_position(), batch_);
+  add_taps(lane.taps);
 
   piece.first_draw = static_cast<int>(program_->draws.size());
-  const bool is_twin = piece.kind == Piece::Kind::twin;
   for (const Query& query : piece.queries()) {
     (is_twin ? twin_rows_ : batch_.summary_rows).push_back(first_row + query.row - piece.first);
     if (!is_twin) add_draw(piece, query);
@@ -91,6 +97,13 @@ void BatchBuilder::add_rows(Piece& piece) {
                              .features = span.features,
                              .is_first = !lane.has_run_canvas,
                              .state = static_cast<float*>(lane.state.get())});
+}
+
+void BatchBuilder::add_taps(std::span<const int> taps) {
+  for (const int depth : taps) {
+    const auto place = std::ranges::lower_bound(batch_.taps, depth);
+    if (place == batch_.taps.end() || *place != depth) batch_.taps.insert(place, depth);
+  }
 }
 
 void BatchBuilder::add_draw(const Piece& piece, const Query& query) {
@@ -136,6 +149,7 @@ void BatchBuilder::pad_rows() {
   const auto rows = static_cast<size_t>(backend_->padded_rows(batch_.rows()));
   batch_.tokens.resize(rows);
   batch_.positions.resize(rows);
+  if (!batch_.coordinates.empty()) complete_coordinates(batch_);
   // Any layouts after the cache's are the network's own, and it fills them as it records the pass.
   for (KvLayout& layout : std::span(program_->layouts).first(shape_->cache_groups.size())) {
     layout.slots.resize(rows, -1);

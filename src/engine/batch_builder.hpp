@@ -28,6 +28,7 @@ class BatchBuilder {
   void clear();
   TokenRange find_head_rows(std::span<const Piece> pieces) const;
   void add_rows(Piece& piece);
+  void add_taps(std::span<const int> taps);
   void add_draw(const Piece& piece, const Query& query);
   SharedAdjustments share(std::span<const Adjustment> adjustments);
   void pad_rows();

@@ -29,7 +29,8 @@ Job::Job(Engine& engine, Order checked)
                                  : make_decoder(order.decoder, order.task, results.reply())),
       lane{.chunk_rows = std::min(order.task.options.prefill_step_size, engine.model().most_chunk_rows),
            .may_redraw = order.task.constraint != nullptr || decoder->redraws(),
-           .top_count = order.task.options.top_logprobs.value_or(0)} {
+           .top_count = order.task.options.top_logprobs.value_or(0),
+           .media = {engine.model(), order.media.get()}} {
   if (!order.negative_prompt.empty()) {
     lane.guidance.emplace(order.task.prompt_size(), order.negative_prompt, order.task.options.cfg_scale);
   }
@@ -46,7 +47,8 @@ PageCounts Job::pages_for(int reply_tokens, const PageBudget& budget) const {
   const int positions = order.task.prompt_size() + reply_tokens + ahead;
   const int twin_positions = static_cast<int>(order.negative_prompt.size()) + reply_tokens + ahead;
   // A pass stores a chunk, or a finished canvas and the next one.
-  const int in_pass = std::min(lane.chunk_rows, std::max(positions, twin_positions)) + kLongestStep + 2 * ahead;
+  const int chunk = std::max(lane.chunk_rows, lane.media.longest_inset());
+  const int in_pass = std::min(chunk, std::max(positions, twin_positions)) + kLongestStep + 2 * ahead;
   const std::array<SequenceExtent, 2> branches{
       {{positions, in_pass + (conversation ? reply_tokens : 0)}, {twin_positions, in_pass}}};
   return budget.pages_for(std::span(branches).first(lane.guidance ? 2 : 1));

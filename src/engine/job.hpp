@@ -35,6 +35,8 @@ struct Job {
   /// Hands the decoder the answers to a step that is done, and plans the next one. What goes wrong is the lane's
   /// failure.
   void absorb(Scheduler& scheduler) noexcept;
+  /// Plans the next step anew. It must not have begun.
+  void plan_step();
   /// Ends the reply if it has been cancelled.
   void heed_cancellation() noexcept;
   bool is_over() const { return lane.failure || results.reply().finished(); }
@@ -62,7 +64,6 @@ struct Job {
   std::atomic<bool> is_dropped = false;  ///< Its caller has let go, so none of the caller's functions may be called.
 
  private:
-  void plan_step();
   void absorb_steps(Scheduler& scheduler);
   void report_progress();
 };

@@ -7,8 +7,16 @@
 
 #include "cache/sequence_cache.hpp"
 #include "decode/guidance.hpp"
+#include "engine/lane_media.hpp"
 
 namespace impasto {
+
+/// The positions [start, end), which stand in a batch from `first_row` on.
+struct PassRows {
+  int first_row = 0;
+  int start = 0;
+  int end = 0;
+};
 
 /// One request's place in the scheduler. Its owner plans a step into `spans`, and takes the answers once it is done.
 struct Lane {
@@ -25,6 +33,8 @@ struct Lane {
   int chunk_rows = 0;  ///< The most rows that it adds to a pass, where its spans can be cut.
   bool may_redraw = false;
   int top_count = 0;  ///< The least for every query.
+  LaneMedia media;
+  std::span<const int> taps;  ///< The depths whose hidden rows a drafter reads.
   std::optional<Guidance> guidance;
   std::unique_ptr<SequenceCache> twin_cache;
 
@@ -33,6 +43,7 @@ struct Lane {
   std::vector<RowSummary> summaries;
   std::vector<int> draws;  ///< Where each summary stood in its pass.
   std::vector<float> logits;
+  std::optional<PassRows> tapped;  ///< Its rows in the last pass, if it has taps. Their reader resets it.
   std::exception_ptr failure;
 
   Buffer state;

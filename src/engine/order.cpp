@@ -204,7 +204,8 @@ Order check_request(const LoadedModel& model, Request request) {
   Order order{.decoder = choose_decoder(model.info, options),
               .stop_tokens = options.ignore_eos ? std::vector<Token>{} : model.stop_tokens,
               .progress = std::move(request.progress),
-              .may_shorten = request.may_shorten && options.reply_template.empty()};
+              .may_shorten = request.may_shorten && options.reply_template.empty(),
+              .drafter = std::move(request.drafter)};
   check_options(options, order.decoder);
   check_tokens(model.info, request.prompt, options);
   check_processors(request, order.decoder);

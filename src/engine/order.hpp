@@ -9,6 +9,7 @@
 #include "decode/reply.hpp"
 #include "decode/task.hpp"
 #include "engine/loading.hpp"
+#include "engine/media/prompt_media.hpp"
 
 namespace impasto {
 
@@ -26,6 +27,8 @@ struct Order {
   std::function<std::unique_ptr<Decoder>(const Task&, Reply&)> make_decoder;
   ProgressCallback progress;
   bool may_shorten = false;
+  std::shared_ptr<PromptMedia> media;  ///< Null for text alone.
+  std::shared_ptr<Drafter> drafter;
 };
 
 void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model);

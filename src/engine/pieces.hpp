@@ -20,8 +20,13 @@ struct Piece {
   int first;
   int end;
   bool is_guided = false;  ///< The rows that its queries are about have their twins in the same pass.
+  int first_row = 0;       ///< In the batch.
   int first_draw = 0;
 
+  int first_position() const { return span->start + first; }
+  int end_position() const { return span->start + end; }
+  /// A twin has no media.
+  Pattern pattern() const;
   std::span<const Query> queries() const;
 };
 

@@ -123,6 +123,7 @@ GenerationResult& ResultStream::add_event() {
   event.prompt_tps = prompt_took_a_pass_ ? ratio(event.prompt_tokens, prompt_seconds_) : 0;
   event.generation_tps = first_step_seconds_ ? ratio(reply_.size() - tokens_with_prompt_, seconds) : 0;
   event.peak_memory = peak_memory_;
+  if (order_->media) event.media = order_->media->statistics();
   const DecodeCounts& counts = reply_.counts;
   if (order_->task.constraint != nullptr) event.constraint = {counts.repairs, counts.extra_steps};
   if (order_->decoder == DecoderKind::autoregressive) return event;

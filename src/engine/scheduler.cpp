@@ -115,6 +115,9 @@ void Scheduler::deliver(const Piece& piece) {
   piece.cache->release_old_pages();
   if (piece.kind == Piece::Kind::twin) return;
   if (piece.kind == Piece::Kind::canvas) lane.has_run_canvas = true;
+  if (piece.kind == Piece::Kind::plain && !lane.taps.empty()) {
+    lane.tapped = {piece.first_row, piece.first_position(), piece.end_position()};
+  }
 
   const auto count = static_cast<int>(piece.queries().size());
   for (int draw = piece.first_draw; draw < piece.first_draw + count; ++draw) {

@@ -73,12 +73,12 @@ TEST_F(Cache, AWindowHoldsFewPagesHoweverLongTheSequence) {
 TEST_F(Cache, ReusesOnlyTokensThatSawTheSameOnes) {
   std::vector<Token> tokens = count_up(12);
   append(tokens, {4, 0});
-  EXPECT_EQ(cache.reusable(0, tokens, {4, 0}, 12), 12);
-  EXPECT_EQ(cache.reusable(0, tokens, {4, 0}, 11), 8);
-  EXPECT_EQ(cache.reusable(0, tokens, {4, 1}, 12), 0);
+  EXPECT_EQ(cache.reusable(0, tokens, Blocks{4, 0}, 12), 12);
+  EXPECT_EQ(cache.reusable(0, tokens, Blocks{4, 0}, 11), 8);
+  EXPECT_EQ(cache.reusable(0, tokens, Blocks{4, 1}, 12), 0);
   EXPECT_EQ(cache.reusable(0, tokens, Blocks::causal(), 12), 0);
   tokens[6] = 99;
-  EXPECT_EQ(cache.reusable(0, tokens, {4, 0}, 12), 4);
+  EXPECT_EQ(cache.reusable(0, tokens, Blocks{4, 0}, 12), 4);
 }
 
 TEST_F(Cache, ReusesNothingWhoseWindowIsGone) {
