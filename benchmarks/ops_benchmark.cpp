@@ -36,6 +36,17 @@ class CostOf {
   Cost operator()(const CombineOp& op) const { return {bytes_of(op.a) + bytes_of(op.b) + bytes_of(op.out)}; }
   Cost operator()(const RouteOp& op) const { return {bytes_of(op.logits)}; }
   Cost operator()(const SummarizeOp& op) const { return {bytes_of(op.logits) + bytes_of(op.probabilities)}; }
+  Cost operator()(const RotateOp& op) const { return {bytes_of(op.in) + bytes_of(op.out)}; }
+  Cost operator()(const GroupNormOp& op) const { return {2 * bytes_of(op.in) + bytes_of(op.out)}; }
+  Cost operator()(const LocalAttentionOp& op) const { return {3 * bytes_of(op.q) + bytes_of(op.out)}; }
+
+  Cost operator()(const MapOp& op) const {
+    return {bytes_of(op.in) + bytes_of(op.factor) + bytes_of(op.addend) + bytes_of(op.out)};
+  }
+
+  Cost operator()(const ConvolveOp& op) const {
+    return {bytes_of(op.in) + bytes_of(op.weight) + bytes_of(op.out), product_flops(op.out.rows, op.weight)};
+  }
 
   Cost operator()(const LinearOp& op) const {
     return {bytes_of(op.in) + bytes_of(op.weight) + bytes_of(op.out), product_flops(op.in.rows, op.weight)};

@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "backend/kv_layout.hpp"
+#include "backend/media_ops.hpp"
 #include "backend/ops.hpp"
 #include "backend/sampling.hpp"
 
 namespace impasto {
 
-using Op =
-    std::variant<EmbedOp, CopyRowsOp, NormOp, CombineOp, LinearOp, MixOp, AttentionOp, RouteOp, ExpertsOp, SummarizeOp>;
+using Op = std::variant<EmbedOp, CopyRowsOp, NormOp, CombineOp, LinearOp, MixOp, AttentionOp, RouteOp, ExpertsOp,
+                        SummarizeOp, MapOp, RotateOp, ConvolveOp, GroupNormOp, LocalAttentionOp>;
 
 /// Bytes [offset, offset + size) of Program::input_bytes, to be copied to `target` before the first operation.
 struct Input {

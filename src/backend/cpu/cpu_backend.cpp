@@ -10,6 +10,7 @@
 #include "backend/cpu/experts.hpp"
 #include "backend/cpu/linear.hpp"
 #include "backend/cpu/matrix_store.hpp"
+#include "backend/cpu/media_ops.hpp"
 #include "backend/cpu/row_ops.hpp"
 #include "backend/cpu/summarize.hpp"
 #include "core/error.hpp"
@@ -122,6 +123,7 @@ class CpuBackend final : public Backend {
                    [&](const RouteOp& op) { run_route(workers_, op); },
                    [&](const ExpertsOp& op) { experts_.run(op); },
                    [&](const SummarizeOp& op) { run_summarize(workers_, op, program, summaries); },
+                   [&](const auto& op) { media_.run(op); },
                },
                any);
   }
@@ -131,6 +133,7 @@ class CpuBackend final : public Backend {
   MatrixStore matrices_{workers_, cache_dtype_ != DType::f32};
   Linear linear_{workers_};
   Experts experts_{workers_, linear_};
+  MediaOps media_{workers_, linear_};
   Attention attention_{workers_, cache_dtype_};
 };
 

@@ -30,6 +30,10 @@ std::optional<Accesses> accesses_of(const Op& any) {
     return Accesses{{op->out, op->q, op->k, op->v},
                     {op->q, op->k, op->v, op->q_norm.weight, op->k_norm.weight, op->v_norm.weight, op->query_scales}};
   }
+  if (const auto* op = std::get_if<MapOp>(&any)) return Accesses{{op->out}, {op->in, op->factor, op->addend}};
+  if (const auto* op = std::get_if<RotateOp>(&any)) {
+    return Accesses{{op->out}, {op->in, op->norm.weight, op->turns.cosines, op->turns.sines}};
+  }
   return {};
 }
 

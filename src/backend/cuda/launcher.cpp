@@ -11,6 +11,7 @@
 #include "backend/cuda/dependence.hpp"
 #include "backend/cuda/hopper/product.hpp"
 #include "backend/cuda/kernels/choices.hpp"
+#include "backend/cuda/media_operations.hpp"
 #include "backend/cuda/product_paths.hpp"
 
 namespace impasto::cuda {

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "backend/cases/builders.hpp"
+#include "backend/cases/media_cases.hpp"
 #include "backend/reference/reference.hpp"
 #include "impasto/error.hpp"
 
@@ -24,7 +25,7 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> table;
     for (const auto add : {add_row_cases, add_product_cases, add_attention_cases, add_expert_cases, add_sampling_cases,
-                           add_program_cases, add_packed_cases, add_timing_cases}) {
+                           add_program_cases, add_packed_cases, add_media_cases, add_timing_cases}) {
       add(table);
     }
     return table;

@@ -5,28 +5,17 @@
 #include <numbers>
 #include <numeric>
 
+#include "backend/reference/errors.hpp"
 #include "backend/reference/reference.hpp"
 
 namespace impasto::test {
 namespace {
-
-/// The relative error of a short float32 formula with an exponential or a root in it.
-constexpr double kFormulaError = 32 * kFloatRoundoff;
-
-/// The same for a float32 sum of `count` terms, in any order.
-double sum_error(size_t count) { return kFloatRoundoff * (16 + 4 * std::sqrt(static_cast<double>(count))); }
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 double mean_square(const std::vector<double>& x) {
   return std::inner_product(x.begin(), x.end(), x.begin(), 0.0) / static_cast<double>(x.size());
 }
-
-Approx times(Approx a, Approx b) {
-  return {a.value * b.value, std::abs(a.value) * b.error + std::abs(b.value) * a.error + a.error * b.error};
-}
-
-Approx plus(Approx a, double b) { return {a.value + b, a.error + kFloatRoundoff * std::abs(b)}; }
 
 }  // namespace
 

@@ -68,6 +68,11 @@ class Reference {
   void apply(const RouteOp& op);
   void apply(const ExpertsOp& op);
   void apply(const SummarizeOp& op);
+  void apply(const MapOp& op);
+  void apply(const RotateOp& op);
+  void apply(const ConvolveOp& op);
+  void apply(const GroupNormOp& op);
+  void apply(const LocalAttentionOp& op);
 
   Vector normalize(Vector x, const Norm& norm);
   Approx project(std::span<const double> x, std::span<const float> weights) const;
