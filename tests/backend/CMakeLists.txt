@@ -2,7 +2,7 @@
 file(GLOB case_sources CONFIGURE_DEPENDS cases/*.cpp reference/*.cpp)
 add_library(backend_cases STATIC ${case_sources})
 target_include_directories(backend_cases PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(backend_cases PUBLIC impasto_core PRIVATE impasto_warnings)
+target_link_libraries(backend_cases PUBLIC impasto_kv PRIVATE impasto_warnings)
 target_compile_options(backend_cases PRIVATE -O2)
 
 impasto_tests(backend backend_cases impasto_backend)

@@ -68,6 +68,11 @@ TEST_P(BackendTest, Attention) { check("attention/"); }
 TEST_P(BackendTest, Route) { check("route/"); }
 TEST_P(BackendTest, Experts) { check("experts/"); }
 TEST_P(BackendTest, Summarize) { check("summarize/"); }
+TEST_P(BackendTest, Map) { check("map/"); }
+TEST_P(BackendTest, Rotate) { check("rotate/"); }
+TEST_P(BackendTest, Convolve) { check("convolve/"); }
+TEST_P(BackendTest, GroupNorm) { check("group_norm/"); }
+TEST_P(BackendTest, LocalAttention) { check("local_attention/"); }
 TEST_P(BackendTest, Views) { check("view/"); }
 TEST_P(BackendTest, PackedWeights) { check("packed/"); }
 TEST_P(BackendTest, Programs) { check("program/"); }

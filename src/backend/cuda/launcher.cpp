@@ -13,6 +13,7 @@
 #include "backend/cuda/kernels/choices.hpp"
 #include "backend/cuda/media_operations.hpp"
 #include "backend/cuda/product_paths.hpp"
+#include "backend/cuda/row_chain.hpp"
 
 namespace impasto::cuda {
 namespace {

@@ -17,7 +17,6 @@ constexpr int kHeadsTogether = 4;
 /// How a warp shares out heads: `lanes` neighbours take one, each with kPieces pieces of kWidth elements.
 template <int kWidth, int kPieces>
 struct HeadLanes {
-  static constexpr int kCount = kWidth * kPieces;
   int lanes;
 
   __device__ int col(int element) const {
