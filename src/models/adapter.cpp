@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "checkpoint/file_source.hpp"
 #include "core/digest.hpp"
 #include "core/error.hpp"
 #include "core/weight_format.hpp"
@@ -193,17 +194,9 @@ class UpdateReader {
   const SafetensorsEntry* source_ = nullptr;
 };
 
-std::filesystem::path find_weights(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  if (!exists(folder / Adapter::kConfigFile, ignored)) {
-    fail(ErrorKind::not_found, "{} has no {}; give --adapter-path the folder that holds an adapter",
-         quote(folder.string()), Adapter::kConfigFile);
-  }
-  for (const std::string& name : Adapter::weight_file_names()) {
-    if (exists(folder / name, ignored)) return folder / name;
-  }
-  fail(ErrorKind::not_found, "{} has neither adapters.safetensors nor adapter_model.safetensors; save the adapter so",
-       quote(folder.string()));
+std::filesystem::path weights_in(const std::filesystem::path& folder) {
+  FolderSource source(folder);
+  return folder / Adapter::find_weights(source);
 }
 
 }  // namespace
@@ -212,11 +205,19 @@ LowRankUpdate LowRankUpdate::transposed() const {
   return {source, inputs, rank, outputs, transpose(down, inputs), transpose(up, rank), magnitudes};
 }
 
-std::vector<std::string> Adapter::weight_file_names() {
-  return {"adapters.safetensors", "adapter_model.safetensors", "weights.safetensors"};
+std::string Adapter::find_weights(FileSource& source) {
+  if (!source.has(kConfigFile)) {
+    fail(ErrorKind::not_found, "{} has no {}; give --adapter-path the folder or repository of an adapter",
+         quote(source.label()), kConfigFile);
+  }
+  for (const char* name : {"adapters.safetensors", "adapter_model.safetensors", "weights.safetensors"}) {
+    if (source.has(name)) return name;
+  }
+  fail(ErrorKind::not_found, "{} has neither adapters.safetensors nor adapter_model.safetensors; save the adapter so",
+       quote(source.label()));
 }
 
-Adapter::Adapter(const std::filesystem::path& folder) : file(find_weights(folder)) {
+Adapter::Adapter(const std::filesystem::path& folder) : file(weights_in(folder)) {
   const AdapterConfig config(folder / kConfigFile);
   is_peft = config.is_peft();
   const std::vector<SafetensorsEntry> tensors = read_safetensors(file);

@@ -13,6 +13,8 @@
 
 namespace impasto {
 
+class FileSource;
+
 /// Makes a matrix W into W + up down, and then with DoRA scales each row to its magnitude.
 struct LowRankUpdate {
   std::string source;  ///< One of its tensors, for messages.
@@ -32,7 +34,8 @@ struct Adapter {
   explicit Adapter(const std::filesystem::path& folder);
 
   static constexpr const char* kConfigFile = "adapter_config.json";
-  static std::vector<std::string> weight_file_names();
+  /// The name of its other file. Refuses a source that lacks either.
+  static std::string find_weights(FileSource& source);
 
   MappedFile file;
   std::string digest;

@@ -1,6 +1,9 @@
 #include "models/pass.hpp"
 
 #include <algorithm>
+#include <typeinfo>
+
+#include "models/adapted_matrix.hpp"
 
 namespace impasto {
 namespace {
@@ -37,6 +40,11 @@ void Pass::begin(const Batch& batch) {
 }
 
 void Pass::add(const Op& op) {
+  const auto* product = std::get_if<LinearOp>(&op);
+  if (product != nullptr && typeid(*product->weight) == typeid(AdaptedMatrix)) {
+    static_cast<const AdaptedMatrix*>(product->weight)->multiply(*this, *product);
+    return;
+  }
   program_.ops.push_back(op);
   phases_.push_back(phase_);
 }
