@@ -4,6 +4,7 @@
 #include <exception>
 
 #include <curl/curl.h>
+#include <sys/socket.h>
 
 #include "checkpoint/names.hpp"
 #include "core/error.hpp"
@@ -40,7 +41,8 @@ struct Transfer {
     curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &status);
     response->status = static_cast<int>(status);
     if (response->headers.size() > kMostHeaders) {
-      fail(ErrorKind::network, "the Hub sent over {} headers; check HF_ENDPOINT", kMostHeaders);
+      fail(ErrorKind::network, "{} sent over {} headers; check the address", quote(origin_of(request->url)),
+           kMostHeaders);
     }
     if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
       response->headers.emplace(lowercase(line.substr(0, colon)), trimmed(line.substr(colon + 1)));
@@ -69,7 +71,19 @@ int on_tick(void* state, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   return !request.on_tick || transfer.attempt(request.on_tick) ? 0 : 1;
 }
 
+curl_socket_t on_connect(void* state, curlsocktype /*purpose*/, curl_sockaddr* address) {
+  auto& transfer = *static_cast<Transfer*>(state);
+  bool is_allowed = false;
+  transfer.attempt([&] { is_allowed = transfer.request->may_connect(address->addr); });
+  return is_allowed ? socket(address->family, address->socktype, address->protocol) : CURL_SOCKET_BAD;
+}
+
 void attach(Transfer& transfer) {
+  if (transfer.request->may_connect) {
+    curl_easy_setopt(transfer.handle, CURLOPT_PROXY, "");
+    curl_easy_setopt(transfer.handle, CURLOPT_OPENSOCKETFUNCTION, on_connect);
+    curl_easy_setopt(transfer.handle, CURLOPT_OPENSOCKETDATA, &transfer);
+  }
   curl_easy_setopt(transfer.handle, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(transfer.handle, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(transfer.handle, CURLOPT_WRITEFUNCTION, on_body);
@@ -191,6 +205,15 @@ std::string url_encode(std::string_view text, std::string_view keep) {
     }
   }
   return encoded;
+}
+
+std::string url_decode(std::string_view text) {
+  if (text.empty()) return "";
+  int size = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> decoded(
+      curl_easy_unescape(nullptr, text.data(), static_cast<int>(text.size()), &size), curl_free);
+  if (!decoded) fail(ErrorKind::out_of_resources, "an address is too long to decode");
+  return {decoded.get(), static_cast<size_t>(size)};
 }
 
 }  // namespace impasto

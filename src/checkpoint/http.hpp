@@ -10,6 +10,8 @@
 
 #include "checkpoint/hub_settings.hpp"
 
+struct sockaddr;
+
 namespace impasto {
 
 struct HttpResponse {
@@ -34,6 +36,8 @@ struct HttpRequest {
   std::function<void()> on_tick;
   /// Whether a redirect already says all that is wanted.
   std::function<bool(const HttpResponse&)> suffices;
+  /// Is asked before each new connection, with the address that it would go to. With it, no proxy is used.
+  std::function<bool(const sockaddr&)> may_connect;
 };
 
 /// Keeps connections open between requests. The access token goes only to the endpoint's own scheme, host and port.
@@ -60,5 +64,6 @@ std::string origin_of(const std::string& url);
 
 /// Percent-encodes all but unreserved characters and those in `keep`.
 std::string url_encode(std::string_view text, std::string_view keep = "");
+std::string url_decode(std::string_view text);
 
 }  // namespace impasto

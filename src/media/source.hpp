@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -10,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/digest.hpp"
 #include "impasto/media.hpp"
 
 namespace impasto {
@@ -29,10 +29,7 @@ struct VideoInfo {
   double seconds() const { return frames / fps; }
 };
 
-using MediaDigest = std::array<uint8_t, 32>;
 using FrameCallback = std::function<void(Image)>;
-
-class Hasher;
 
 /// "image", "video" or "audio".
 std::string_view name_of(MediaKind kind);
@@ -50,7 +47,7 @@ class MediaSource {
   /// Ready for a message: a quoted path or address, or words such as "the data URI".
   const std::string& name() const { return name_; }
   /// SHA-256 over the kind and the content, taken at the first call.
-  const MediaDigest& digest() const;
+  const Digest& digest() const;
 
   /// Those of Media::from_arrays, else null. A source that has them has none of what follows.
   virtual const std::map<std::string, Array>* arrays() const { return nullptr; }
@@ -67,6 +64,9 @@ class MediaSource {
   /// The mean of the channels, at `rate` samples a second.
   virtual std::vector<float> samples(int rate) const;
 
+ protected:
+  void check_indices(std::span<const int> indices) const;
+
  private:
   virtual void hash(Hasher& hasher) const = 0;
   [[noreturn]] void fail_to_give(std::string_view what) const;
@@ -74,7 +74,7 @@ class MediaSource {
   MediaKind kind_;
   std::string name_;
   mutable std::once_flag hashed_;
-  mutable MediaDigest digest_{};
+  mutable Digest digest_{};
 };
 
 struct FrameChoice {
