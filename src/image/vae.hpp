@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "models/weights.hpp"
+
+namespace impasto {
+
+class Config;
+
+/// FLUX.2's autoencoder, diffusers' AutoencoderKLFlux2. It works on whole pictures, with no tiles.
+class Vae {
+ public:
+  /// On the host: line after line of pixels, each with all its channels.
+  struct Grid {
+    int width = 0;
+    int height = 0;
+    std::vector<float> values;
+  };
+
+  /// Without `encodes`, the encoder's tensors are ignored. The store must outlive it.
+  Vae(const Config& config, const Weights& root, bool encodes);
+  Vae(const Vae&) = delete;
+  Vae& operator=(const Vae&) = delete;
+  ~Vae();
+
+  int latent_channels() const { return latent_channels_; }
+  /// Pixels to a latent, along each side.
+  int scale() const { return scale_; }
+  /// The statistics of latents in patches of 2 by 2, which neither function below applies.
+  const std::vector<float>& patch_means() const { return patch_means_; }
+  const std::vector<float>& patch_deviations() const { return patch_deviations_; }
+
+  /// RGB, about -1 to 1. These two record and run passes of their own on `pass`, which belongs to `backend`.
+  Grid decode(Backend& backend, Pass& pass, const Grid& latents) const;
+  /// The mean latents of RGB from -1 to 1, whose sides are multiples of scale().
+  Grid encode(Backend& backend, Pass& pass, const Grid& picture) const;
+
+ private:
+  class Coder;
+
+  int latent_channels_;
+  int scale_;
+  std::vector<float> patch_means_;
+  std::vector<float> patch_deviations_;
+  std::unique_ptr<Coder> encoder_;
+  std::unique_ptr<Coder> decoder_;
+};
+
+}  // namespace impasto
