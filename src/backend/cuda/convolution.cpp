@@ -1,5 +1,8 @@
+#include "backend/cuda/hopper/convolution.hpp"
+
 #include <algorithm>
 
+#include "backend/cuda/alignment.hpp"
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/media_operations.hpp"
 
@@ -29,8 +32,26 @@ void convolve_in_bands(const Context& context, const ConvolveOp& op) {
   }
 }
 
+bool suits_tiles(const Context& context, const ConvolveOp& op) {
+  return context.stream.device().is_hopper && op.in.dtype != DType::f32 && op.window.stride == 1 &&
+         all_packed(op.in, tensor_of(op.weight));
+}
+
 }  // namespace
 
-void enqueue(const Context& context, const ConvolveOp& op) { convolve_in_bands(context, op); }
+void enqueue(const Context& context, const ConvolveOp& op) {
+  if (!suits_tiles(context, op)) {
+    convolve_in_bands(context, op);
+  } else if (is_packed(op.out)) {
+    convolve_tiles(context.stream, op);
+  } else {
+    ConvolveOp bare = op;
+    bare.bias = {};
+    bare.accumulate = false;
+    bare.out = context.scratch.take(DType::f32, op.out.rows, round_up(op.out.cols, kPack));
+    convolve_tiles(context.stream, bare);
+    finish(context, op, bare.out.col_slice(0, op.out.cols), op.out);
+  }
+}
 
 }  // namespace impasto::cuda

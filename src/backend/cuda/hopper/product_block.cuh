@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 
 #include "backend/cuda/hopper/product_results.cuh"
 #include "backend/cuda/hopper/tma.cuh"
@@ -87,14 +88,16 @@ class ProductBlock {
 
   __device__ void sync_multipliers() const { sync_named(1, layout_.multipliers()); }
 
-  /// The map's tiles are half of the block's.
-  __device__ void load_weights(const TiledProduct& product, const TensorMap& map, const Tile& tile, Eviction eviction) {
+  /// The map's tiles are half of the block's. `stored_col` tells where in a row a step's first column is.
+  template <typename StoredCol = std::identity>
+  __device__ void load_weights(const TiledProduct& product, const TensorMap& map, const Tile& tile, Eviction eviction,
+                               StoredCol stored_col = {}) {
     const int half_bytes = layout_.weight_rows / 2 * kTileRowBytes;
     const int second_row = tile.first_weight_row + (product.gated ? product.out.cols : layout_.weight_rows / 2);
     fill_stages(tile, [&](int col, uint32_t stage, Barrier& filled) {
       filled.arrive_and_expect(2 * half_bytes);
-      load_tile(stage, map, col, tile.first_weight_row, filled, eviction);
-      load_tile(stage + half_bytes, map, col, second_row, filled, eviction);
+      load_tile(stage, map, stored_col(col), tile.first_weight_row, filled, eviction);
+      load_tile(stage + half_bytes, map, stored_col(col), second_row, filled, eviction);
     });
   }
 

@@ -99,12 +99,13 @@ struct TileResults {
     const auto narrow = []<typename Out>(Out* target, float4 x) {
       *reinterpret_cast<uint2*>(target) = {pack_pair<Out>(x.x, x.y), pack_pair<Out>(x.z, x.w)};
     };
+    const auto add = [](auto* target, float4 x) { add_unawaited(target, x); };
     if (product.out.dtype == DType::bf16) {
-      for_each_row(bf16{}, narrow);
+      product.accumulate ? for_each_row(bf16{}, add) : for_each_row(bf16{}, narrow);
     } else if (product.out.dtype == DType::f16) {
-      for_each_row(f16{}, narrow);
+      product.accumulate ? for_each_row(f16{}, add) : for_each_row(f16{}, narrow);
     } else if (product.accumulate) {
-      for_each_row(float{}, [](float* target, float4 x) { add_unawaited(target, x); });
+      for_each_row(float{}, add);
     } else {
       for_each_row(float{}, [](float* target, float4 x) { *reinterpret_cast<float4*>(target) = x; });
     }
@@ -117,6 +118,18 @@ struct TileResults {
 #else
     for (const float each : {x.x, x.y, x.z, x.w}) atomicAdd(target++, each);
 #endif
+  }
+
+  __device__ static void add_unawaited(bf16* target, float4 x) {
+    asm volatile("red.global.add.noftz.bf16x2 [%0], %1; red.global.add.noftz.bf16x2 [%0 + 4], %2;" ::"l"(target),
+                 "r"(pack_pair<bf16>(x.x, x.y)), "r"(pack_pair<bf16>(x.z, x.w))
+                 : "memory");
+  }
+
+  __device__ static void add_unawaited(f16* target, float4 x) {
+    asm volatile("red.global.add.noftz.f16x2 [%0], %1; red.global.add.noftz.f16x2 [%0 + 4], %2;" ::"l"(target),
+                 "r"(pack_pair<f16>(x.x, x.y)), "r"(pack_pair<f16>(x.z, x.w))
+                 : "memory");
   }
 };
 
