@@ -19,9 +19,10 @@ has_apt() { [[ -e /etc/debian_version ]] && has apt-get; }
 
 list_requirements() {
   say "this needs a C++20 compiler, CMake 3.24, Ninja, pkg-config, Highway 1.0.3, fmt, nlohmann/json, CLI11,"
-  say "utf8proc, PCRE2, libcurl, OpenSSL and Boost; the tests add GoogleTest, Google Benchmark and Python 3.11. On macOS:"
+  say "utf8proc, PCRE2, libcurl, OpenSSL, Boost, xxHash, libjpeg, libpng, libwebp and FFmpeg's libraries; the tests add"
+  say "GoogleTest, Google Benchmark and Python 3.11. On macOS:"
   say "  brew install cmake ninja ccache pkgconf highway fmt nlohmann-json cli11 utf8proc pcre2 openssl \\"
-  say "    boost googletest google-benchmark python"
+  say "    boost xxhash jpeg-turbo libpng webp ffmpeg googletest google-benchmark python"
 }
 
 # Makes the build's packages available, and those named.
