@@ -1,6 +1,7 @@
 #include "models/diffusion_gemma.hpp"
 
 #include "models/gemma.hpp"
+#include "models/towers/gemma_towers.hpp"
 
 namespace impasto {
 namespace {
@@ -10,6 +11,7 @@ class DiffusionGemma : public Network {
  public:
   DiffusionGemma(const Config& config, const Weights& root) : trunk_(config, root), shape_(trunk_.stack.shape) {
     shape_.state_floats = static_cast<size_t>(trunk_.canvas_length) * trunk_.stack.sizes.hidden;
+    towers = load_gemma_towers(config, root, trunk_.stack.sizes.hidden);
   }
 
   const NetworkShape& shape() const override { return shape_; }

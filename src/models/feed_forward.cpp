@@ -63,6 +63,10 @@ Experts Experts::load(const Weights& module, int count, int chosen, int hidden, 
     const std::string suffix = weights.contains("gate_up_proj.weight") ? ".weight" : "";
     gate_up.push_back({weights.path("gate_up_proj") + suffix, {count, 2 * inner}});
     down.push_back({weights.path("down_proj") + suffix, {count, hidden}});
+    // Qwen3-VL was published with each expert's matrices transposed. One of the two may be square, but never both.
+    gate_up[0].transposed = down[0].transposed =
+        store.shape(gate_up[0].name) == std::vector<int64_t>{count, hidden, int64_t{2} * inner} &&
+        store.shape(down[0].name) == std::vector<int64_t>{count, inner, hidden};
   }
   experts.gate_up_proj = store.experts(gate_up, hidden, count);
   experts.down_proj = store.experts(down, inner, count);

@@ -22,7 +22,7 @@ std::vector<bool> read_gemma_sliding_layers(const Config& config, int layers);
 inline constexpr std::array kMediaTowers = {"vision_tower.", "multi_modal_projector.", "embed_vision.", "audio_tower.",
                                             "embed_audio."};
 
-/// Lets a checkpoint hold its vision and audio towers.
+/// Lets a checkpoint hold tensors of vision and audio towers that go unused.
 void ignore_media_towers(const Weights& root);
 
 }  // namespace impasto

@@ -2,6 +2,7 @@
 
 #include "models/gemma.hpp"
 #include "models/gemma4_stack.hpp"
+#include "models/towers/gemma_towers.hpp"
 
 namespace impasto {
 namespace {
@@ -43,8 +44,10 @@ std::unique_ptr<Network> load_gemma4(const Config& config, const Weights& root) 
                 ErrorKind::unsupported);
   }
   ignore_media_towers(root);
-  return std::make_unique<Gemma4>(text, root,
-                                  config.flag("tie_word_embeddings", text.flag("tie_word_embeddings", true)));
+  auto network =
+      std::make_unique<Gemma4>(text, root, config.flag("tie_word_embeddings", text.flag("tie_word_embeddings", true)));
+  network->towers = load_gemma_towers(config, root, network->trunk().embed_tokens->cols());
+  return network;
 }
 
 }  // namespace impasto

@@ -1,5 +1,6 @@
 #include "models/gemma4_stack.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -34,6 +35,15 @@ Rope load_layer_rope(const Config& config, WeightStore& store, bool is_sliding, 
   const Config ropes = config.has("rope_parameters") ? config.child("rope_parameters") : kUsual;
   return load_rope(store, ropes.child(is_sliding ? "sliding_attention" : "full_attention"), head_size,
                    is_sliding ? 1e4F : 1e6F, context);
+}
+
+/// The batch's tokens, with `filler` in the rows of media.
+Tensor tokens_of_text(Pass& pass, Token filler) {
+  const Batch& batch = pass.batch();
+  if (batch.media.empty()) return pass.tokens();
+  std::vector<Token> tokens = batch.tokens;
+  for (const auto& [first_row, features] : batch.media) std::fill_n(tokens.begin() + first_row, features.rows, filler);
+  return pass.input<Token>(tokens);
 }
 
 }  // namespace
@@ -94,6 +104,11 @@ Attention Gemma4Stack::load_attention(const Config& config, const Weights& weigh
   const Weights::Output k{"k_proj", heads.key_width()};
   const Weights::Output v{"v_proj", heads.key_width()};
 
+  if (variant.foreign_cache) {
+    attention.qkv_proj = weights.linear({q}, sizes.hidden, has_bias);
+    attention.cache = variant.foreign_cache(heads, sliding[index]);
+    return attention;
+  }
   if (index >= first_shared_layer_) {
     int source = first_shared_layer_ - 1;
     while (source >= 0 && sliding[source] != sliding[index]) --source;
@@ -142,9 +157,12 @@ Gemma4Stack::PerLayerInputs Gemma4Stack::load_per_layer_inputs(const Config& con
   if (config.size("vocab_size_per_layer_input", 262144) != sizes.vocabulary) {
     config.refuse("vocab_size_per_layer_input", "it must equal vocab_size", ErrorKind::unsupported);
   }
+  const Token pad = config.count("pad_token_id", 0);
+  if (pad >= sizes.vocabulary) config.refuse("pad_token_id", "it must be below vocab_size");
   return {
       .embed_tokens_per_layer = model.embedding("embed_tokens_per_layer", sizes.vocabulary, sizes.layers * width),
       .embed_scale = embedding_scale(width, model.store().dtype()) * kHalfRoot,
+      .media_token = pad,
       .per_layer_model_projection = model.linear({{"per_layer_model_projection", sizes.layers * width}}, sizes.hidden),
       .per_layer_projection_norm = Norm::rms(sizes.epsilon * static_cast<float>(sizes.hidden),
                                              model.vector("per_layer_projection_norm.weight", width, kHalfRoot)),
@@ -152,7 +170,8 @@ Gemma4Stack::PerLayerInputs Gemma4Stack::load_per_layer_inputs(const Config& con
 }
 
 Tensor Gemma4Stack::per_layer_inputs(Pass& pass, const PerLayerInputs& weights, Tensor x) const {
-  const Tensor inputs = pass.embed(*weights.embed_tokens_per_layer, pass.tokens(), weights.embed_scale);
+  const Tensor inputs =
+      pass.embed(*weights.embed_tokens_per_layer, tokens_of_text(pass, weights.media_token), weights.embed_scale);
   const Pass::Scope scope(pass);
   const auto row_per_layer = [&](Tensor all) {
     return Tensor::dense(all.data, all.dtype, all.rows * sizes.layers, all.cols / sizes.layers);

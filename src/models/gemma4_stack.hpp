@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -17,6 +18,8 @@ class Gemma4Stack {
     int per_layer_width = 0;  ///< Of the input that each layer gets straight from the token. 0 for none.
     /// Modules with a second `layer_scalar` per layer, which rows choose by their scalar index.
     std::optional<Weights> second_scalars;
+    /// For a drafter, whose layers have only queries: where each finds its keys and values.
+    std::function<CachePlace(const Heads& heads, bool is_sliding)> foreign_cache;
   };
 
   Gemma4Stack(const Config& config, const Weights& model, const Variant& variant);
@@ -62,6 +65,7 @@ class Gemma4Stack {
   struct PerLayerInputs {
     const Matrix* embed_tokens_per_layer = nullptr;
     float embed_scale = 1;
+    Token media_token = 0;  ///< What a medium's rows look up.
     Linear per_layer_model_projection;
     Norm per_layer_projection_norm;
   };

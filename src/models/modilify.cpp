@@ -2,6 +2,7 @@
 
 #include "models/diffusion_gemma.hpp"
 #include "models/latent_deliberation.hpp"
+#include "models/towers/gemma_towers.hpp"
 
 namespace impasto {
 namespace {
@@ -14,6 +15,7 @@ class Modilify : public Network {
         latent_deliberation_(config, root / "latent_deliberation", trunk_.canvas_length, trunk_.stack.sizes.hidden,
                              static_cast<int>(shape_.cache_groups.size())) {
     shape_.state_floats = latent_deliberation_.state_floats();
+    towers = load_gemma_towers(config, root, trunk_.stack.sizes.hidden);
   }
 
   const NetworkShape& shape() const override { return shape_; }

@@ -12,14 +12,6 @@ namespace {
 
 constexpr float kTurn = 2 * std::numbers::pi_v<float>;
 
-std::vector<float> plain_frequencies(int pairs, int width, float theta) {
-  std::vector<float> frequencies(pairs);
-  for (int i = 0; i < pairs; ++i) {
-    frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(width));
-  }
-  return frequencies;
-}
-
 /// Llama 3.1: long waves are stretched, short ones kept, and those between blended.
 void stretch_like_llama3(std::vector<float>& frequencies, const Config& parameters) {
   const float factor = parameters.positive("factor");
@@ -64,6 +56,14 @@ float stretch_like_yarn(std::vector<float>& frequencies, const Config& parameter
 
 }  // namespace
 
+std::vector<float> plain_frequencies(int pairs, int width, float theta) {
+  std::vector<float> frequencies(pairs);
+  for (int i = 0; i < pairs; ++i) {
+    frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(width));
+  }
+  return frequencies;
+}
+
 Config rope_parameters(const Config& config) {
   return config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
 }
@@ -94,7 +94,7 @@ Rope load_rope(WeightStore& store, const Config& parameters, int head_size, floa
     stretch_like_llama3(frequencies, parameters);
   } else if (type == "yarn") {
     amplitude = stretch_like_yarn(frequencies, parameters, theta, context);
-  } else if (type != "default" &&
+  } else if (type != "default" && type != "mrope" &&
              type != "dynamic") {  // dynamic scaling begins only past the context, which is refused
     parameters.refuse(type_key, "Impasto has default, linear, dynamic, llama3, yarn and proportional",
                       ErrorKind::unsupported);

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <vector>
+
 #include "backend/ops.hpp"
 #include "core/config.hpp"
 
 namespace impasto {
 
 class WeightStore;
+
+/// Those of the first `pairs` pairs of a head of this width, unstretched.
+std::vector<float> plain_frequencies(int pairs, int width, float theta);
 
 /// Makes the rotary table that `parameters` describe: a config's `rope_parameters`, or its older `rope_scaling`.
 /// `theta` and `rotated_share` (partial_rotary_factor) hold where the parameters do not give their own.
