@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/operations.hpp"
+#include "core/weight_format.hpp"
 
 // The operations on a PackedMatrix, in every format and on every GPU. ExpertsOp may have one dense matrix.
 
