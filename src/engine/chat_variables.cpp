@@ -1,9 +1,12 @@
 #include "engine/chat_variables.hpp"
 
+#include <utility>
+
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/utf8.hpp"
+#include "media/source.hpp"
 
 namespace impasto {
 namespace {
@@ -31,12 +34,60 @@ Json describe(const ToolCall& call) {
   return {{"name", call.name}, {"arguments", parse_object(arguments, "the arguments of " + quote(call.name))}};
 }
 
+Json text_part(std::string_view text) { return {{"type", "text"}, {"text", text}}; }
+
+Json describe_content(const Message& message) {
+  if (message.attachments.empty()) return message.content;
+  Json parts = Json::array();
+  size_t done = 0;
+  const auto add_text_until = [&](size_t offset) {
+    if (offset < done || offset > message.content.size()) {
+      fail(ErrorKind::invalid_argument, "an attachment has offset {}, but it must be from {} to the message's {} bytes",
+           offset, done, message.content.size());
+    }
+    const std::string_view text = std::string_view(message.content).substr(done, offset - done);
+    require_utf8(text, "the text before an attachment");
+    if (!text.empty()) parts.push_back(text_part(text));
+    done = offset;
+  };
+  for (const Attachment& attachment : message.attachments) {
+    add_text_until(attachment.offset);
+    parts.push_back({{"type", name_of(attachment.kind)}});
+  }
+  add_text_until(message.content.size());
+  return parts;
+}
+
+/// The string at `key`, if `json` is an object that has one there.
+std::optional<std::string> text_at(const Json& json, const char* key) {
+  const auto found = json.find(key);
+  return found != json.end() && found->is_string() ? std::optional(found->get<std::string>()) : std::nullopt;
+}
+
+void fit_content(Json& content, const ChatStyle& style) {
+  if (content.is_string() && style.content == ChatStyle::Content::parts) {
+    content = Json::array({text_part(content.get<std::string>())});
+  }
+  if (!content.is_array()) return;
+  std::string joined;
+  bool is_all_text = true;
+  for (Json& part : content) {
+    for (const auto& [kind, spelling] : style.spelled_out) {
+      if (text_at(part, "type") == name_of(kind)) part = text_part(spelling);
+    }
+    const std::optional<std::string> text = text_at(part, "text");
+    joined += text.value_or("");
+    is_all_text = is_all_text && text;
+  }
+  if (is_all_text && style.content == ChatStyle::Content::text) content = joined;
+}
+
 Json describe(const Message& message) {
   require_utf8(message.role, "a message's role");
   for (const std::string* text : {&message.content, &message.reasoning, &message.tool_call_id, &message.name}) {
     require_utf8(*text, fmt::format("the {} message", quote(message.role)));
   }
-  Json json = {{"role", message.role}, {"content", message.content}};
+  Json json = {{"role", message.role}, {"content", describe_content(message)}};
   if (!message.reasoning.empty()) json["reasoning_content"] = message.reasoning;
   if (!message.tool_call_id.empty()) json["tool_call_id"] = message.tool_call_id;
   if (!message.name.empty()) json["name"] = message.name;
@@ -57,6 +108,13 @@ std::string instructions_for(std::span<const Tool> tools) {
   return text + "</tools>\nTo call one, write:\n<tool_call>\n{\"name\": NAME, \"arguments\": {...}}\n</tool_call>";
 }
 
+void add_result(Message& turn, const Message& result) {
+  add_paragraph(turn.content, "<tool_response>\n");
+  for (const auto& [kind, offset] : result.attachments)
+    turn.attachments.push_back({kind, turn.content.size() + offset});
+  turn.content += result.content + "\n</tool_response>";
+}
+
 /// The same conversation in turns of the system, the user and the assistant that hold text alone.
 std::vector<Message> spell_out_tools(std::span<const Message> messages, std::span<const Tool> tools) {
   std::vector<Message> plain;
@@ -70,7 +128,7 @@ std::vector<Message> spell_out_tools(std::span<const Message> messages, std::spa
       }
     } else {
       if (!follows_result) plain.push_back({"user"});
-      add_paragraph(plain.back().content, fmt::format("<tool_response>\n{}\n</tool_response>", message.content));
+      add_result(plain.back(), message);
     }
     follows_result = is_result;
   }
@@ -80,27 +138,20 @@ std::vector<Message> spell_out_tools(std::span<const Message> messages, std::spa
   return plain;
 }
 
-}  // namespace
-
-std::optional<ToolFormat> find_tool_format(const ChatTemplate& chat_template) {
-  const std::vector<Message> messages = {{"user", "?"}, {.role = "assistant", .tool_calls = {{"1", "probe", "{}"}}}};
-  const ChatOptions options{.add_generation_prompt = false,
-                            .tools = {{"probe", "?", R"({"type": "object", "properties": {}})"}}};
-  try {
-    const std::string text = chat_template.render(chat_variables(messages, options, true));
-    if (text.find("<|tool_call>call:probe{") != std::string::npos) return ToolFormat::gemma4;
-    if (text.find("<tool_call>\n{\"name\": \"probe\"") != std::string::npos) return ToolFormat::qwen;
-    return std::nullopt;
-  } catch (const Error&) {
-    return std::nullopt;
+void add_given(Json& variables, std::string_view json) {
+  const Json given = parse_object(json, "the chat template's variables");
+  for (const auto& member : given.items()) {
+    if (!member.value().is_null() || !variables.contains(member.key())) variables[member.key()] = member.value();
   }
 }
 
-Json chat_variables(std::span<const Message> messages, const ChatOptions& options, bool knows_tools) {
+}  // namespace
+
+Json chat_variables(std::span<const Message> messages, const ChatOptions& options, const ChatStyle& style) {
   Json variables = {{"messages", Json::array()},
                     {"add_generation_prompt", options.add_generation_prompt},
                     {"enable_thinking", options.enable_thinking}};
-  if (knows_tools) {
+  if (style.tool_format) {
     for (const Message& message : messages) variables["messages"].push_back(describe(message));
     for (const Tool& tool : options.tools) {
       variables["tools"].push_back({{"type", "function"}, {"function", describe(tool)}});
@@ -110,10 +161,9 @@ Json chat_variables(std::span<const Message> messages, const ChatOptions& option
       variables["messages"].push_back(describe(message));
     }
   }
-  if (options.variables.empty()) return variables;
-  const Json given = parse_object(options.variables, "the chat template's variables");
-  for (const auto& member : given.items()) {
-    if (!member.value().is_null() || !variables.contains(member.key())) variables[member.key()] = member.value();
+  if (!options.variables.empty()) add_given(variables, options.variables);
+  for (Json& message : variables["messages"]) {
+    if (message.contains("content")) fit_content(message["content"], style);
   }
   return variables;
 }

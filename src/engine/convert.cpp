@@ -179,7 +179,7 @@ ConvertResult convert(const ConvertOptions& options) {
   };
 
   CheckpointRequest request = request_for(options.source, FileSet::all);
-  request.optional_files = {"preprocessor_config.json", "processor_config.json", "tokenizer.model"};  // for mlx-vlm
+  request.optional_files = {"tokenizer.model"};  // for mlx-vlm
   request.check_config = [&](const fs::path& config, uint64_t /*weight_bytes*/) {
     const WeightPlan plan = plan_for(config.parent_path(), nullptr);
     OutputFolder(path).require_space(plan.tally.bytes(plan.store.stored));

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "core/error.hpp"
+#include "engine/adapter_source.hpp"
 #include "engine/placement.hpp"
 #include "models/adapter.hpp"
 
@@ -44,7 +45,7 @@ void lock_weights(const LoadedModel& model, const LoadOptions& options, bool is_
 std::shared_ptr<const Adapter> load_adapter(const LoadOptions& options) {
   if (options.adapter_path.empty()) return nullptr;
   if (options.random_weights) fail(ErrorKind::invalid_argument, "random weights take no adapter; drop one of the two");
-  return std::make_shared<const Adapter>(options.adapter_path);
+  return std::make_shared<const Adapter>(locate_adapter(options.adapter_path, options.source));
 }
 
 void put_on_device(LoadedModel& model) {
@@ -101,6 +102,8 @@ std::vector<Token> find_stop_tokens(const LoadedModel& model) {
     tokens.push_back(config.count("turn_end_token_id", 106));
   }
   if (const auto token = model.text->special_token("eos_token")) tokens.push_back(*token);
+  // Some of SmolVLM's configs name only the stop token of the text model that it was made from.
+  if (const auto token = model.text->tokenizer().find("<end_of_utterance>")) tokens.push_back(*token);
   if (model.info.decoders.front() == DecoderKind::masked) {
     // Their configs name the token that pads a block, which follows the end of the turn.
     for (const char* spelling : kEndsOfTurn) {
@@ -161,6 +164,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
   auto text = std::async([&] { return std::make_shared<const TextModel>(folder); });
   build_network(*model, folder, options, std::move(adapter));
   model->text = text.get();
+  model->info.media = media_kinds(*model);
   model->stop_tokens = find_stop_tokens(*model);
   model->end_of_turn = find_end_of_turn(*model);
   model->facts.mask_token = find_mask_token(*model);

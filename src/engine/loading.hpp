@@ -8,6 +8,7 @@
 
 #include "checkpoint/weight_files.hpp"
 #include "decode/task.hpp"
+#include "engine/media/media_model.hpp"
 #include "engine/placement.hpp"
 #include "engine/text_model.hpp"
 #include "impasto/model.hpp"
@@ -15,6 +16,8 @@
 #include "models/weight_store.hpp"
 
 namespace impasto {
+
+class DrafterShelf;
 
 /// A checkpoint on a device. Each member needs those before it to outlive it.
 struct LoadedModel {
@@ -30,8 +33,11 @@ struct LoadedModel {
   Token end_of_turn = 0;  ///< The one among them with which the chat template ends a reply.
   int most_chunk_rows = std::numeric_limits<int>::max();
   std::string adapter_digest;  ///< Empty without an adapter.
+  std::string stamp;           ///< Of the checkpoint's files, as they were when it was loaded.
   ModelFacts facts;
   ModelInfo info;
+  MediaState media;
+  std::shared_ptr<DrafterShelf> drafters;
 };
 
 std::unique_ptr<LoadedModel> load_model(const LoadOptions& options);

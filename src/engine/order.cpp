@@ -207,6 +207,7 @@ Order check_request(const LoadedModel& model, Request request) {
               .may_shorten = request.may_shorten && options.reply_template.empty(),
               .drafter = std::move(request.drafter)};
   check_options(options, order.decoder);
+  order.media = expand_media(model, request);
   check_tokens(model.info, request.prompt, options);
   check_processors(request, order.decoder);
   if (options.top_p == 0) options.top_p = 1;
@@ -222,6 +223,7 @@ Order check_request(const LoadedModel& model, Request request) {
                 .stopping_criterion = std::move(request.stopping_criterion)};
   order.max_tokens = reply_limit(model, order);
   if (model.text) add_text(order, model);
+  if (order.media) order.media->preprocess();
   return order;
 }
 

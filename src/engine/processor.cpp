@@ -4,6 +4,7 @@
 
 #include "engine/chat_variables.hpp"
 #include "engine/text_model.hpp"
+#include "models/towers/towers.hpp"
 
 namespace impasto {
 
@@ -30,7 +31,11 @@ ToolFormat Processor::tool_format() const { return text_->tool_format().value_or
 bool Processor::has_chat_template() const { return text_->has_chat_template(); }
 
 std::string Processor::apply_chat_template(std::span<const Message> messages, const ChatOptions& options) const {
-  return text_->chat_template().render(chat_variables(messages, options, text_->tool_format().has_value()));
+  for (const Message& message : messages) {
+    for (const Attachment& attachment : message.attachments) text_->placeholder(attachment.kind);
+  }
+  const ChatTemplate& chat_template = text_->chat_template();
+  return chat_template.render(chat_variables(messages, options, text_->chat_style()));
 }
 
 }  // namespace impasto

@@ -1,1 +1,1 @@
-impasto_module(models PUBLIC impasto_cache impasto_checkpoint impasto_text FOLDERS drafters towers)
+impasto_module(models PUBLIC impasto_cache impasto_checkpoint impasto_media impasto_text FOLDERS drafters towers)

@@ -57,10 +57,10 @@ Trunk Transformer::trunk() const {
 }
 
 Linear load_head(const Weights& root, bool is_tied, const Matrix& embed_tokens) {
-  const Weights parent = root.find({"", "language_model."}, "lm_head.weight");
+  const Weights parent = root.find({"", "language_model.", "language_model.model."}, "lm_head.weight");
   if (!is_tied) return parent.linear({{"lm_head", embed_tokens.rows()}}, embed_tokens.cols());
   parent.ignore("lm_head.weight");  // some exports store the table twice
-  return {&embed_tokens};
+  return {root.store().tied_head(embed_tokens)};
 }
 
 Weights find_text_model(const Weights& root) {

@@ -18,7 +18,7 @@ struct Request;
 struct MediaRun {
   int first = 0;
   int end = 0;
-  /// A digest of the content, the options and the run's place in its medium, which is the same in every process.
+  /// Stands for the content, the options and the run's place in its medium, and is the same in every process.
   /// With one model, equal keys mean equal features and coordinates.
   std::string key;
   Sight sight = Sight::causal;  ///< Unless it is causal, neither a chunk nor a reused prefix may end inside the run.

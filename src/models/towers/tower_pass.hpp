@@ -19,7 +19,6 @@ class TowerPass : public Pass {
 
  private:
   Backend* device_;
-  Batch no_requests_{.tokens = {0}, .positions = {0}};
 };
 
 }  // namespace impasto

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -21,6 +22,8 @@ namespace impasto {
 
 class Tokenizer;
 class TowerPass;
+
+inline constexpr std::array kMediaKinds = {MediaKind::image, MediaKind::video, MediaKind::audio};
 
 /// Tensors under the names and in the shapes that transformers' processor gives them for one medium.
 using Arrays = std::map<std::string, Array>;
@@ -52,6 +55,8 @@ struct MediaPlan {
   /// Decodes and preprocesses. It is called at most once, while the processor, the medium and the options still live,
   /// and not at all if a cache has the features.
   std::function<RunArrays()> preprocess;
+  /// The ready-made arrays, if any, for want of which the texts are unknown. Only an expanded prompt will do then.
+  std::string lacking_arrays;
 };
 
 /// What a chat template leaves where a medium goes.

@@ -1,0 +1,3 @@
+impasto_test_program(media_request_probe SOURCES media_request_probe.cpp LIBRARIES impasto_engine)
+
+impasto_tests(vision impasto_engine)
