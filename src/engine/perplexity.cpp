@@ -12,7 +12,7 @@
 namespace impasto {
 namespace {
 
-using Window = std::vector<Token>;
+using Passage = std::vector<Token>;
 
 /// Sums over the predicted positions.
 struct Sums {
@@ -57,7 +57,7 @@ void check_options(const PerplexityOptions& options, std::string_view text) {
 }
 
 /// Each starts with the tokenizer's start token, if it has one.
-std::vector<Window> cut_windows(const Model& model, std::string_view text, const PerplexityOptions& options) {
+std::vector<Passage> cut_windows(const Model& model, std::string_view text, const PerplexityOptions& options) {
   const ModelInfo& info = model.info();
   if (std::ranges::count(info.decoders, DecoderKind::autoregressive) == 0) {
     fail(ErrorKind::unsupported, "perplexity needs an autoregressive model, and {} is a diffusion model",
@@ -68,15 +68,15 @@ std::vector<Window> cut_windows(const Model& model, std::string_view text, const
   }
   std::vector<Token> tokens = model.processor().encode(text);
   if (options.max_tokens > 0 && std::ssize(tokens) > options.max_tokens) tokens.resize(options.max_tokens);
-  Window start = model.processor().encode("a", true);
+  Passage start = model.processor().encode("a", true);
   start.resize(start.front() == model.processor().encode("a").front() ? 0 : 1);
 
-  std::vector<Window> windows;
+  std::vector<Passage> windows;
   for (const Token token : tokens) {
     if (windows.empty() || std::ssize(windows.back()) == options.window) windows.push_back(start);
     windows.back().push_back(token);
   }
-  std::erase_if(windows, [](const Window& window) { return window.size() < 2; });
+  std::erase_if(windows, [](const Passage& window) { return window.size() < 2; });
   if (windows.empty()) fail(ErrorKind::invalid_argument, "the text has no token to predict; give a longer one");
   return windows;
 }
@@ -114,7 +114,7 @@ std::vector<float> allocate_rows(size_t positions, size_t vocabulary) {
 PerplexityResult measure_perplexity(const PerplexityOptions& options, std::string_view text) {
   check_options(options, text);
   const Model model = Model::load(options.load);
-  const std::vector<Window> windows = cut_windows(model, text, options);
+  const std::vector<Passage> windows = cut_windows(model, text, options);
   const size_t vocabulary = model.info().vocabulary;
   const std::optional<Model> reference = load_reference(model, options);
   if (reference &&
@@ -128,7 +128,7 @@ PerplexityResult measure_perplexity(const PerplexityOptions& options, std::strin
   const ProgressCallback& progress = options.load.source.progress;
   Sums sums;
   for (size_t index = 0; index < windows.size(); ++index) {
-    const Window& window = windows[index];
+    const Passage& window = windows[index];
     if (progress) progress({"Scoring", index, windows.size()});
     if (reference) {
       reference->score(window, 1, [&](int position, std::span<const float> logprobs) {
