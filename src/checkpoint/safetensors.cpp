@@ -120,6 +120,13 @@ void require_exact_cover(const MappedFile& file, std::vector<SafetensorsEntry>& 
 
 }  // namespace
 
+std::optional<DType> float_type(std::string_view type) {
+  if (type == "F32") return DType::f32;
+  if (type == "F16") return DType::f16;
+  if (type == "BF16") return DType::bf16;
+  return std::nullopt;
+}
+
 std::vector<SafetensorsEntry> read_safetensors(const MappedFile& file) {
   refuse_other_formats(file);
   const std::string_view text = header_text(file);

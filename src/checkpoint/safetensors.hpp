@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "checkpoint/mapped_file.hpp"
+#include "core/dtype.hpp"
 
 namespace impasto {
 
@@ -16,6 +18,9 @@ struct SafetensorsEntry {
   std::vector<int64_t> shape;
   std::string_view bytes;
 };
+
+/// Nothing for a type that is not float32, float16 or bfloat16.
+std::optional<DType> float_type(std::string_view type);
 
 /// Reads a file's header, and checks that its tensors fill the rest of the file exactly once.
 std::vector<SafetensorsEntry> read_safetensors(const MappedFile& file);

@@ -14,13 +14,6 @@
 namespace impasto {
 namespace {
 
-std::optional<DType> float_type(std::string_view type) {
-  if (type == "F32") return DType::f32;
-  if (type == "F16") return DType::f16;
-  if (type == "BF16") return DType::bf16;
-  return std::nullopt;
-}
-
 /// Takes as much lockable memory as the system allows this process, and says how much that is.
 std::string raise_lock_limit() {
   rlimit limit{};

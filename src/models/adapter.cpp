@@ -240,13 +240,6 @@ Adapter::Adapter(const std::filesystem::path& folder) : file(weights_in(folder))
   digest = to_hex(Hasher().text(MappedFile(folder / kConfigFile).bytes()).text(file.bytes()).finish());
 }
 
-std::optional<DType> float_type(std::string_view type) {
-  if (type == "F32") return DType::f32;
-  if (type == "F16") return DType::f16;
-  if (type == "BF16") return DType::bf16;
-  return std::nullopt;
-}
-
 std::string common_name(std::string_view name) {
   constexpr std::array<std::string_view, 8> kWrappers = {"base_model", "model",  "language_model", "text_model",
                                                          "base_layer", "linear", "embedding",      "switch_glu"};

@@ -3,13 +3,11 @@
 #include <filesystem>
 #include <functional>
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "checkpoint/safetensors.hpp"
-#include "core/dtype.hpp"
 
 namespace impasto {
 
@@ -45,9 +43,6 @@ struct Adapter {
   std::map<std::string, LowRankUpdate, std::less<>> updates;
   std::map<std::string, SafetensorsEntry, std::less<>> replacements;
 };
-
-/// Nothing for a type of safetensors' that is not float32, float16 or bfloat16.
-std::optional<DType> float_type(std::string_view type);
 
 /// The name of a module or a tensor without what libraries and exports wrap it in.
 std::string common_name(std::string_view name);

@@ -18,10 +18,8 @@ Tensor find_matrix(const MappedFile& file, std::span<const SafetensorsEntry> ent
   const auto entry = std::ranges::find(entries, name, &SafetensorsEntry::name);
   if (entry != entries.end() && entry->shape.size() == 2) {
     if (rows == 0) rows = static_cast<int>(std::clamp<int64_t>(entry->shape[0], 1, kMostRank));
-    for (const auto& [type, dtype] : {std::pair("F32", DType::f32), {"F16", DType::f16}, {"BF16", DType::bf16}}) {
-      if (entry->type == type && entry->shape[0] == rows && entry->shape[1] == cols) {
-        return Tensor::dense(const_cast<char*>(entry->bytes.data()), dtype, rows, cols);
-      }
+    if (const auto dtype = float_type(entry->type); dtype && entry->shape[0] == rows && entry->shape[1] == cols) {
+      return Tensor::dense(const_cast<char*>(entry->bytes.data()), *dtype, rows, cols);
     }
   }
   fail(ErrorKind::bad_checkpoint, "{} has no matrix {} that fits the model; fetch the file again, or remove it",
