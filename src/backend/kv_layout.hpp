@@ -62,6 +62,9 @@ struct KvLayout {
   std::vector<Segment> segments;   ///< By rising row. A segment may see what another one stores.
   KvPacking packing;
   int next = -1;  ///< The next of the chain, as an index into Program::layouts.
+  /// Allows a back end to leave the pages alone. No later operation reads what one stores; key row r has slot r; every
+  /// query row is in a segment, whose rows all see the same; and the operations have a positive scale and nothing else.
+  bool is_plain_groups = false;
 };
 
 }  // namespace impasto

@@ -19,7 +19,7 @@ int size_for_tensor_cores(int head_size, DType activations) {
 
 /// Key row r has slot r.
 KvLayout lay_out(std::span<const int> query_rows, std::span<const int> key_rows, const Tensor& pages) {
-  KvLayout layout;
+  KvLayout layout{.is_plain_groups = true};
   layout.pages.reserve(pages.rows);
   for (int page = 0; page < pages.rows; ++page) layout.pages.push_back(pages.at(page));
   int first = 0;

@@ -41,7 +41,8 @@ class GroupAttention {
   /// For groups that have other numbers of keys and values than of queries.
   GroupAttention(Pass& pass, std::span<const int> query_rows, std::span<const int> key_rows, Heads heads);
 
-  /// All are of the activation type, and q, k and v may be overwritten. `out` is new scratch unless it is given.
+  /// All are of the activation type, and q, k and v may be overwritten. The scale is positive. `out` is new scratch
+  /// unless it is given.
   Tensor operator()(Pass& pass, Tensor q, Tensor k, Tensor v, float scale, Tensor out = {}) const;
 
  private:

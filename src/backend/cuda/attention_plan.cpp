@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "backend/cuda/alignment.hpp"
+#include "backend/cuda/hopper/group_attention.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -189,6 +190,11 @@ AttentionPlan plan_attention(const AttentionShape& shape, const KvLayout& layout
     std::copy_n(layout.visible.begin() + segment.first_row, segment.rows, plan.visible.begin() + segment.first_row);
   }
   if (!shape.suits_tensor_cores) return plan;
+  plan.tiles = cut_group_tiles(shape, layout, device);
+  if (!plan.tiles.empty()) {
+    plan.path = AttentionPath::groups;
+    return plan;
+  }
   if (device.has_sm90 &&
       suits_decode(shape, plan, layout, suits_wgmma(shape, device) ? kDecodeBesideWgmma : kDecodeBesideFlash)) {
     plan.path = AttentionPath::decode;

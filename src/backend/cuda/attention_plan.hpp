@@ -13,6 +13,7 @@ enum class AttentionPath : uint8_t {
   generic,  ///< Any type, head size and alignment.
   flash,    ///< On tensor cores.
   wgmma,    ///< The whole operation in one kernel, on Hopper's tensor cores.
+  groups,   ///< The same for long plain groups, with no pages.
   decode,   ///< The whole operation in one kernel, for when latency is all that counts.
 };
 

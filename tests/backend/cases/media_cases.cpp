@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include <fmt/core.h>
@@ -167,6 +168,51 @@ Op attend_locally(Rig& rig, int rows, int heads, int size, int span) {
                           .out = rig.output("out", dtype, rows, cols)};
 }
 
+struct GroupsShape {
+  int heads;
+  int kv_heads;
+  int size;
+  std::vector<int> rows;
+  int extra_keys = 0;  ///< In each group.
+};
+
+Program attend_in_groups(Rig& rig, const GroupsShape& shape) {
+  KvLayout layout{.is_plain_groups = true};
+  int keys = 0;
+  for (const int rows : shape.rows) {
+    layout.segments.push_back({static_cast<int>(layout.visible.size()), rows});
+    layout.visible.insert(layout.visible.end(), rows, {keys, keys + rows + shape.extra_keys});
+    keys += rows + shape.extra_keys;
+  }
+  layout.slots.resize(keys);
+  std::iota(layout.slots.begin(), layout.slots.end(), 0);
+  layout.pages =
+      rig.pages((keys + kPageSlots - 1) / kPageSlots, page_layer_bytes(shape.kv_heads, shape.size, rig.cache()),
+                [](const std::vector<void*>& /*pages*/) { return Program{}; });
+  const auto queries = static_cast<int>(layout.visible.size());
+  const float sharpness = rig.round() == 1 ? 6 : 1;  // Then some scores lie far above all before them.
+  rig.place(Placement::sliced);
+  const AttentionOp op{.q = rig.updated("q", rig.activation(), queries, shape.heads * shape.size, sharpness),
+                       .k = rig.updated("k", rig.activation(), keys, shape.kv_heads * shape.size),
+                       .v = rig.updated("v", rig.activation(), keys, shape.kv_heads * shape.size),
+                       .heads = shape.heads,
+                       .kv_heads = shape.kv_heads,
+                       .head_size = shape.size,
+                       .scale = 1 / std::sqrt(static_cast<float>(shape.size)),
+                       .out = rig.output("out", rig.activation(), queries, shape.heads * shape.size)};
+  return {.ops = {op}, .layouts = {layout}};
+}
+
+void add_groups(std::vector<Case>& table) {
+  const auto add = [&](const char* name, const GroupsShape& shape, Use use = Use::check) {
+    table.push_back({name, [shape](Rig& rig) { return attend_in_groups(rig, shape); }, use});
+  };
+  add("attention/groups/uneven", {2, 1, 128, {391, 3, 128}});
+  add("attention/groups/more_keys", {1, 1, 256, {130}, 99});
+  add("attention/groups/more_tiles_than_processors", {34, 2, 64, {129, 257}});
+  add("klein/step/attention", {24, 24, 128, {4608}}, Use::timing);
+}
+
 /// As an image transformer does it: one operation writes the weight of the norm in the next.
 Program modulated_product(Rig& rig, int rows, NormKind kind) {
   constexpr int kWidth = 192;
@@ -201,6 +247,7 @@ void add_timed(std::vector<Case>& table) {
 
 void add_media_cases(std::vector<Case>& table) {
   add_maps(table);
+  add_groups(table);
   for (const Placement placement : kPlacements) {
     for (const RotateShape& shape : kRotateShapes) {
       add_case(table, fmt::format("rotate/{}x{}_by_{}", shape.heads, shape.size, shape.pair_distance), placement,

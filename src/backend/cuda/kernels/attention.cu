@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backend/cuda/hopper/group_attention.hpp"
 #include "backend/cuda/kernels/attention.cuh"
 #include "backend/cuda/staging.hpp"
 
@@ -116,6 +117,8 @@ void enqueue(const Context& context, const AttentionOp& op) {
     attend_decode(context, op, plan);
   } else if (plan.path == AttentionPath::wgmma) {
     attend_wgmma(context, op, plan);
+  } else if (plan.path == AttentionPath::groups) {
+    attend_groups(context.stream, op, plan);
   } else if (context.dtype == DType::bf16) {
     attend<bf16>(context, op, plan);
   } else if (context.dtype == DType::f16) {
