@@ -1,6 +1,6 @@
 // Runs spans through a checkpoint, and prints their summaries and logits, for tests that hold a model to an oracle.
 // Each line of input is a run: {"model", "device", "dtype", "chunk_rows", "steps": [[span, ...], ...]}.
-// It may also have "quantize" and "quantize_activations".
+// It may also have "quantize", "quantize_activations" and "adapter_path".
 // A span is {"tokens", "start", "block_size", "block_origin", "keep", "rows", "temperature", "carry", "features"};
 // `rows` are those to summarize (all by default), and each of `carry` is [row, token].
 
@@ -66,6 +66,7 @@ Json run(const Json& request) {
   const std::map<std::string, Quantization> settings = {
       {"", Quantization::none}, {"fp8", Quantization::fp8}, {"8", Quantization::bits8}, {"4", Quantization::bits4}};
   options.quantize = settings.at(request.value("quantize", ""));
+  options.adapter_path = request.value("adapter_path", "");
   if (request.contains("quantize_activations"))
     options.quantize_activations = request.at("quantize_activations").get<bool>();
   const auto model = load_model(options);
