@@ -4,6 +4,7 @@
 #include "models/qwen.hpp"
 #include "models/towers/pixels.hpp"
 #include "models/towers/siglip.hpp"
+#include "models/towers/tower_parts.hpp"
 
 namespace impasto {
 namespace {
@@ -19,8 +20,8 @@ class LlavaTowers : public Towers {
   LlavaTowers(const SiglipSizes& sizes, const Weights& tower, const Weights& projector, int text_width)
       : vision_model_(sizes, tower) {
     const bool has_mlx_names = projector.contains("linear_1.weight");
-    linear_1_ = projector.linear({{has_mlx_names ? "linear_1" : "0", text_width}}, sizes.hidden, true, Role::exact);
-    linear_2_ = projector.linear({{has_mlx_names ? "linear_2" : "2", text_width}}, text_width, true, Role::exact);
+    linear_1_ = tower_linear(projector, has_mlx_names ? "linear_1" : "0", text_width, sizes.hidden);
+    linear_2_ = tower_linear(projector, has_mlx_names ? "linear_2" : "2", text_width, text_width);
   }
 
   bool takes(MediaKind kind) const override { return kind == MediaKind::image; }

@@ -6,6 +6,7 @@
 
 #include "models/convolution.hpp"
 #include "models/media_pass.hpp"
+#include "models/towers/tower_parts.hpp"
 #include "models/transformer.hpp"
 
 namespace impasto {
@@ -52,16 +53,12 @@ SiglipSizes SiglipSizes::read(const Config& config, const SiglipSizes& usual) {
   return sizes;
 }
 
-Norm load_layer_norm(const Weights& module, int size, float epsilon) {
-  return Norm::layer(epsilon, module.vector("weight", size), module.vector("bias", size));
-}
-
 Siglip::Siglip(const SiglipSizes& sizes, const Weights& model)
     : sizes_(sizes),
       patch_embedding_(load_kernel(model / "embeddings.patch_embedding", {sizes.hidden, 3, {sizes.patch, sizes.patch}},
                                    Channels::first)),
       position_embedding_(
-          model.linear({{"embeddings.position_embedding", sizes.patches()}}, sizes.hidden, false, Role::exact).weight) {
+          tower_linear(model, "embeddings.position_embedding", sizes.patches(), sizes.hidden, false).weight) {
   model.ignore("embeddings.position_ids");
   const int hidden = sizes.hidden;
   layers_.reserve(sizes.layers);
@@ -72,10 +69,10 @@ Siglip::Siglip(const SiglipSizes& sizes, const Weights& model)
         .layer_norm1 = load_layer_norm(layer / "layer_norm1", hidden, sizes.epsilon),
         .qkv_proj =
             attention.linear({{"q_proj", hidden}, {"k_proj", hidden}, {"v_proj", hidden}}, hidden, true, Role::exact),
-        .out_proj = attention.linear({{"out_proj", hidden}}, hidden, true, Role::exact),
+        .out_proj = tower_linear(attention, "out_proj", hidden, hidden),
         .layer_norm2 = load_layer_norm(layer / "layer_norm2", hidden, sizes.epsilon),
-        .fc1 = layer.linear({{"mlp.fc1", sizes.inner}}, hidden, true, Role::exact),
-        .fc2 = layer.linear({{"mlp.fc2", hidden}}, sizes.inner, true, Role::exact),
+        .fc1 = tower_linear(layer, "mlp.fc1", sizes.inner, hidden),
+        .fc2 = tower_linear(layer, "mlp.fc2", hidden, sizes.inner),
     });
   }
 }

@@ -27,8 +27,6 @@ struct SiglipSizes {
   int patches() const { return side() * side(); }
 };
 
-Norm load_layer_norm(const Weights& module, int size, float epsilon);
-
 /// SigLIP's vision transformer, up to its last layer.
 class Siglip {
  public:

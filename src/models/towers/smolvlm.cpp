@@ -2,6 +2,7 @@
 
 #include "models/llama.hpp"
 #include "models/rope.hpp"
+#include "models/towers/tower_parts.hpp"
 
 namespace impasto {
 namespace {
@@ -14,8 +15,8 @@ class SmolVlmTowers : public Towers {
         vision_model_(sizes.tower, model / "vision_model"),
         post_layernorm_(
             load_layer_norm(model / "vision_model.post_layernorm", sizes.tower.hidden, sizes.tower.epsilon)),
-        proj_(model.linear({{"connector.modality_projection.proj", text_width}},
-                           sizes.tower.hidden * sizes.scale_factor * sizes.scale_factor, false, Role::exact)) {}
+        proj_(tower_linear(model, "connector.modality_projection.proj", text_width,
+                           sizes.tower.hidden * sizes.scale_factor * sizes.scale_factor, false)) {}
 
   bool takes(MediaKind kind) const override { return kind != MediaKind::audio; }
 
