@@ -58,8 +58,8 @@ class CostOf {
 
   Cost operator()(const AttentionOp& op) const {
     const KvLayout& layout = program_.layouts[op.layout];
-    const auto slot_bytes =
-        static_cast<double>(page_layer_bytes(op.kv_heads, op.head_size, backend_.cache_dtype())) / kPageSlots;
+    const auto slot_bytes = static_cast<double>(
+        op.kv_heads * layout.packing.format_of(op.layer).head_bytes(op.head_size, backend_.cache_dtype()));
     Cost cost{bytes_of(op.q) + bytes_of(op.out)};
     for (const Segment& segment : layout.segments) {
       const auto visible = std::span(layout.visible).subspan(segment.first_row, segment.rows);

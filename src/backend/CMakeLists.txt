@@ -1,4 +1,6 @@
 impasto_module(kv PUBLIC impasto_core)
+# GCC vectorizes the rotations only at -O3.
+set_source_files_properties(kv_turboquant.cpp PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off")
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)

@@ -65,6 +65,7 @@ TEST_P(BackendTest, Combine) { check("combine/"); }
 TEST_P(BackendTest, Linear) { check("linear/"); }
 TEST_P(BackendTest, Mix) { check("mix/"); }
 TEST_P(BackendTest, Attention) { check("attention/"); }
+TEST_P(BackendTest, PackedPagesAndSinks) { check("kv/"); }
 TEST_P(BackendTest, Route) { check("route/"); }
 TEST_P(BackendTest, Experts) { check("experts/"); }
 TEST_P(BackendTest, Summarize) { check("summarize/"); }

@@ -65,6 +65,12 @@ TEST(Reference, CatchesOneMissingKey) {
   expect_caught("attention/decode/9over3", "wrong", [](Program& p) { ++p.layouts[1].visible[0].first; });
 }
 
+TEST(Reference, CatchesAMissingSinkAndAnotherPacking) {
+  expect_caught("kv/sinks/turbo", "wrong", [](Program& p) { --p.layouts[1].segments[0].sinks.end; });
+  expect_caught("kv/bits/turbo3and4", "wrong", [](Program& p) { p.layouts[1].packing.format.value_bits = 3; });
+  expect_caught("kv/heads/uniform8by128/7over1", "wrong", [](Program& p) { first<AttentionOp>(p).scale *= 1.05F; });
+}
+
 TEST(Reference, CatchesWrongSampling) {
   expect_caught("summarize/spread/17x1000", "the draw is", [](Program& p) {
     for (Draw& draw : p.draws) ++draw.key.step;

@@ -119,7 +119,7 @@ class CpuBackend final : public Backend {
                    [&](const CombineOp& op) { run_combine(workers_, op); },
                    [&](const LinearOp& op) { linear_.run(op); },
                    [&](const MixOp& op) { run_mix(workers_, op); },
-                   [&](const AttentionOp& op) { attention_.run(op, program.layouts[op.layout]); },
+                   [&](const AttentionOp& op) { attention_.run(op, program.layouts); },
                    [&](const RouteOp& op) { run_route(workers_, op); },
                    [&](const ExpertsOp& op) { experts_.run(op); },
                    [&](const SummarizeOp& op) { run_summarize(workers_, op, program, summaries); },

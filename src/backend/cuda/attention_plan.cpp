@@ -26,6 +26,14 @@ constexpr int kLeastKeysPerSplit = 64;
 constexpr int kBlockCost = 96;
 constexpr int kMergeCost = 64;
 
+/// With more queries to a key-value head in any segment, decoding its keys once for all of them is faster.
+constexpr int kMostFewQueries = 2 * kPackedFewQueries;
+constexpr int kMostFewSplits = 128;
+/// The tensor-core kernels decode this many elements with the same factors.
+constexpr int kLeastPackedGroup = 32;
+/// What a kernel may declare besides its dynamic shared memory.
+constexpr size_t kStaticSharedBytes = 2048;
+
 constexpr int kMostClusterBlocks = 8;
 /// The same costs for the wgmma kernel, and what a key costs when memory is the limit.
 constexpr double wgmma_block_cost(int head_size) { return head_size <= 128 ? 320 : 768; }
@@ -104,14 +112,14 @@ int most_keys(const std::vector<AttentionTile>& tiles) {
   return tiles.empty() ? 0 : static_cast<int>(std::bit_ceil(static_cast<unsigned>(length_of(tiles.front().keys))));
 }
 
-int choose_flash_splits(const AttentionShape& shape, const std::vector<AttentionTile>& tiles, const Device& device) {
+/// `resident` is how many blocks the chip runs at once.
+int choose_splits(const AttentionShape& shape, const std::vector<AttentionTile>& tiles, int resident, int most_splits) {
   if (tiles.empty()) return 1;
   const int blocks = static_cast<int>(tiles.size()) * shape.kv_heads;
-  const int resident = device.processors * 256 / flash_threads(shape.head_size);
   const int keys = most_keys(tiles);
   int best = 1;
   int64_t least_cost = std::numeric_limits<int64_t>::max();
-  for (int splits = 1; splits <= std::min(kMostSplits, keys / kLeastKeysPerSplit); ++splits) {
+  for (int splits = 1; splits <= std::min(most_splits, keys / kLeastKeysPerSplit); ++splits) {
     const int64_t waves = ceil_div(blocks * splits, resident);
     const int64_t cost = waves * (keys / splits + kBlockCost) + (splits > 1 ? kMergeCost : 0);
     if (cost < least_cost) {
@@ -153,8 +161,28 @@ int choose_wgmma_splits(const AttentionShape& shape, const std::vector<Attention
   return best;
 }
 
+void plan_flash(const AttentionShape& shape, const KvLayout& layout, const Device& device, AttentionPlan& plan) {
+  plan.path = shape.format.is_packed() ? AttentionPath::packed_flash : AttentionPath::flash;
+  plan.tiles = cut_tiles(shape, layout, flash_tile_queries(shape.head_size));
+  plan.splits = choose_splits(shape, plan.tiles, device.processors * 256 / flash_threads(shape.head_size), kMostSplits);
+}
+
+void plan_packed(const AttentionShape& shape, const KvLayout& layout, const Device& device, AttentionPlan& plan) {
+  const int most_queries = std::ranges::max(layout.segments, {}, &Segment::rows).rows * shape.heads / shape.kv_heads;
+  const size_t flash_bytes =
+      packed_flash_bytes(shape.head_size, packed_run_bytes(shape.format, shape.head_size, shape.dtype));
+  if (most_queries > kMostFewQueries && flash_bytes + kStaticSharedBytes <= device.shared_bytes) {
+    plan_flash(shape, layout, device, plan);
+    return;
+  }
+  plan.path = AttentionPath::packed_few;
+  plan.tiles = cut_tiles(shape, layout, kPackedFewQueries);
+  plan.splits = choose_splits(shape, plan.tiles, device.processors * packed_few_blocks_per_processor(shape.head_size),
+                              kMostFewSplits);
+}
+
 void plan_tiles(const AttentionShape& shape, const KvLayout& layout, const Device& device, AttentionPlan& plan) {
-  if (suits_wgmma(shape, device)) {
+  if (!shape.is_merged && suits_wgmma(shape, device)) {
     plan.tiles = cut_tiles(shape, layout, kWgmmaTileQueries);
     const int most_blocks = static_cast<int>(plan.tiles.size()) * shape.kv_heads * kMostClusterBlocks;
     const bool fits_grid = std::bit_ceil(plan.tiles.size()) <= UINT16_MAX;  // Tiles are counted along z.
@@ -164,9 +192,38 @@ void plan_tiles(const AttentionShape& shape, const KvLayout& layout, const Devic
       return;
     }
   }
-  plan.path = AttentionPath::flash;
-  plan.tiles = cut_tiles(shape, layout, flash_tile_queries(shape.head_size));
-  plan.splits = choose_flash_splits(shape, plan.tiles, device);
+  plan_flash(shape, layout, device, plan);
+}
+
+bool has_sinks(const KvLayout& layout) {
+  return std::ranges::any_of(layout.segments, [&](const Segment& segment) {
+    return length_of(segment.sinks_before(layout.visible[segment.first_row + segment.rows - 1])) > 0;
+  });
+}
+
+std::vector<SlotRange> sinks_by_row(const AttentionShape& shape, const KvLayout& layout) {
+  std::vector<SlotRange> sinks(shape.query_rows);
+  for (const Segment& segment : layout.segments) {
+    for (int row = segment.first_row; row < segment.first_row + segment.rows; ++row) {
+      sinks[row] = segment.sinks_before(layout.visible[row]);
+    }
+  }
+  return sinks;
+}
+
+AttentionPart part_of(const AttentionOp& op, int index, const KvPacking& packing) {
+  AttentionPart part{AttentionShape::of(op), op.layer};
+  AttentionShape& shape = part.shape;
+  shape.layout = index;
+  shape.format = packing.format_of(op.layer);
+  shape.is_merged = true;
+  if (shape.format.is_packed()) {
+    shape.suits_tensor_cores = shape.suits_tensor_cores && shape.format.group % kLeastPackedGroup == 0;
+  } else {
+    part.layer -= packing.packed_layers;
+    shape.skipped_bytes = packed_page_bytes(packing, packing.packed_layers, op.kv_heads, op.head_size, shape.dtype);
+  }
+  return part;
 }
 
 }  // namespace
@@ -177,8 +234,24 @@ AttentionShape AttentionShape::of(const AttentionOp& op) {
   const bool packed = all_packed(op.q, op.k, op.v, op.out, op.q_norm.weight, op.k_norm.weight, op.v_norm.weight) &&
                       (op.head_size | op.rope.frequencies.cols | op.rope.pair_distance) % kPack == 0;
   const bool turns_halves = !op.rope.frequencies || 2 * op.rope.pair_distance == op.head_size;
-  return {op.layout,    op.q.rows,          op.k.rows, op.heads,    op.kv_heads,
-          op.head_size, suits_tensor_cores, packed,    turns_halves};
+  return {op.layout,    op.q.rows,          op.k.rows, op.heads,     op.kv_heads,
+          op.head_size, suits_tensor_cores, packed,    turns_halves, op.q.dtype};
+}
+
+void find_parts(const AttentionOp& op, std::span<const KvLayout> layouts, std::vector<AttentionPart>& parts) {
+  parts.clear();
+  for (int index = op.layout; index >= 0; index = layouts[index].next) {
+    const KvLayout& layout = layouts[index];
+    const bool is_only_part = parts.empty() && layout.next < 0;
+    if (layout.pages.empty() && !is_only_part) continue;
+    parts.push_back(part_of(op, index, layout.packing));
+    // The fastest kernels clear every row that is not theirs, so one part can have them, and it goes first.
+    if (parts.front().shape.is_merged && !parts.back().shape.format.is_packed() && !layout.segments.empty() &&
+        !has_sinks(layout)) {
+      parts.back().shape.is_merged = false;
+      std::swap(parts.front(), parts.back());
+    }
+  }
 }
 
 AttentionPlan plan_attention(const AttentionShape& shape, const KvLayout& layout, const Device& device) {
@@ -189,18 +262,20 @@ AttentionPlan plan_attention(const AttentionShape& shape, const KvLayout& layout
   for (const Segment& segment : layout.segments) {
     std::copy_n(layout.visible.begin() + segment.first_row, segment.rows, plan.visible.begin() + segment.first_row);
   }
-  if (!shape.suits_tensor_cores) return plan;
+  if (has_sinks(layout)) plan.sinks = sinks_by_row(shape, layout);
+  if (shape.is_merged && layout.segments.empty()) plan.path = AttentionPath::store_only;
+  if (!shape.suits_tensor_cores || plan.path == AttentionPath::store_only) return plan;
   plan.tiles = cut_group_tiles(shape, layout, device);
   if (!plan.tiles.empty()) {
     plan.path = AttentionPath::groups;
     return plan;
   }
-  if (device.has_sm90 &&
+  if (!shape.is_merged && device.has_sm90 &&
       suits_decode(shape, plan, layout, suits_wgmma(shape, device) ? kDecodeBesideWgmma : kDecodeBesideFlash)) {
     plan.path = AttentionPath::decode;
     return plan;
   }
-  plan_tiles(shape, layout, device, plan);
+  (shape.format.is_packed() ? plan_packed : plan_tiles)(shape, layout, device, plan);
   plan.tiles.resize(std::bit_ceil(plan.tiles.size()));
   return plan;
 }

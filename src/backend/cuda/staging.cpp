@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backend/cuda/kernels/utility.hpp"
+#include "backend/kv_turboquant.hpp"
 #include "backend/program.hpp"
 
 namespace impasto::cuda {
@@ -20,7 +21,7 @@ Staging::Staging(Allocator& allocator, Stream& stream)
       summaries_(allocator, Place::pinned) {}
 
 template <typename T>
-size_t Staging::append(const std::vector<T>& values) {
+size_t Staging::append(const T& values) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(values));
   const size_t offset = arrays_.size();
   arrays_.insert(arrays_.end(), bytes.begin(), bytes.end());
@@ -29,33 +30,53 @@ size_t Staging::append(const std::vector<T>& values) {
   return offset;
 }
 
+Staging::PlacedTables Staging::place(const TurboQuant& turboquant) {
+  return {append(turboquant.levels()), append(turboquant.midpoints()), append(turboquant.rotation())};
+}
+
 void Staging::place(const AttentionShape& shape, const KvLayout& layout) {
   const AttentionPlan plan = plan_attention(shape, layout, stream_.device());
-  attentions_.push_back({shape, plan.path, plan.splits, static_cast<int>(plan.tiles.size()), append(layout.pages),
+  std::vector<void*> pages = layout.pages;
+  for (void*& page : pages) page = static_cast<std::byte*>(page) + shape.skipped_bytes;
+  attentions_.push_back({shape, plan.path, plan.splits, static_cast<int>(plan.tiles.size()), append(pages),
                          append(plan.slots), append(plan.visible), append(plan.tiles)});
-  geometry_.insert(geometry_.end(),
-                   {static_cast<size_t>(plan.path), static_cast<size_t>(plan.splits), plan.tiles.size()});
+  PlacedAttention& placed = attentions_.back();
+  if (!plan.sinks.empty()) placed.sinks = append(plan.sinks);
+  const KvFormat& format = shape.format;
+  if (format.scheme == KvScheme::turboquant) {
+    placed.key_tables = place(TurboQuant::of(KvSide::keys, shape.head_size, format.key_bits));
+    placed.value_tables = place(TurboQuant::of(KvSide::values, shape.head_size, format.value_bits));
+  }
+  for (const int number : {static_cast<int>(plan.path), plan.splits, placed.tile_count, shape.is_merged ? 1 : 0,
+                           placed.sinks ? 1 : 0, format.key_bits, format.value_bits, format.group}) {
+    geometry_.push_back(number);
+  }
+}
+
+void Staging::add_attention(const AttentionOp& op, std::span<const KvLayout> layouts) {
+  const auto layer = static_cast<size_t>(op.layer);
+  first_stores_.resize(std::max(first_stores_.size(), layer + 1));
+  if (op.k && first_stores_[layer] == nullptr) first_stores_[layer] = &op;
+  find_parts(op, layouts, found_parts_);
+  geometry_.push_back(found_parts_.size());
+  for (const AttentionPart& part : found_parts_) {
+    const size_t index = std::ranges::find(attentions_, part.shape, &PlacedAttention::shape) - attentions_.begin();
+    if (index == attentions_.size()) place(part.shape, layouts[part.shape.layout]);
+    parts_.push_back({&op, index, part.layer});
+    geometry_.insert(geometry_.end(), {index, static_cast<size_t>(part.layer)});
+  }
 }
 
 void Staging::prepare(const Program& program) {
   arrays_.clear();
   attentions_.clear();
   first_stores_.clear();
-  attention_ops_.clear();
+  parts_.clear();
   geometry_.clear();
   for (const Op& op : program.ops) {
-    const auto* attention = std::get_if<AttentionOp>(&op);
-    if (attention == nullptr) continue;
-    attention_ops_.push_back(attention);
-    const auto layer = static_cast<size_t>(attention->layer);
-    first_stores_.resize(std::max(first_stores_.size(), layer + 1));
-    if (attention->k && first_stores_[layer] == nullptr) first_stores_[layer] = attention;
-    const AttentionShape shape = AttentionShape::of(*attention);
-    if (std::ranges::find(attentions_, shape, &PlacedAttention::shape) == attentions_.end()) {
-      place(shape, program.layouts[shape.layout]);
-    }
+    if (const auto* attention = std::get_if<AttentionOp>(&op)) add_attention(*attention, program.layouts);
   }
-  progress_ = append(std::vector<StoreProgress>(attention_ops_.size()));
+  progress_ = append(std::vector<StoreProgress>(parts_.size()));
   draws_ = append(program.draws);
   adjustments_ = append(program.adjustments);
   has_filters_ = std::ranges::any_of(program.draws, [](const Draw& draw) {
@@ -81,18 +102,39 @@ void Staging::send(const std::vector<Input>& inputs) {
   stream_.fence();
 }
 
-StagedAttention Staging::attention(const AttentionOp& op) const {
-  const PlacedAttention& placed = *std::ranges::find(attentions_, AttentionShape::of(op), &PlacedAttention::shape);
-  const AttentionOp* first_store = first_stores_[op.layer];
-  return {placed.path,
-          placed.splits,
-          placed.tile_count,
-          on_device<void*>(placed.pages),
-          on_device<int>(placed.slots),
-          on_device<SlotRange>(placed.visible),
-          on_device<AttentionTile>(placed.tiles),
-          on_device<StoreProgress>(progress_) + (std::ranges::find(attention_ops_, &op) - attention_ops_.begin()),
-          first_store == nullptr || first_store == &op};
+TurboQuantTables Staging::tables(const std::optional<PlacedTables>& placed) const {
+  if (!placed) return {};
+  return {on_device<float>(placed->levels), on_device<float>(placed->midpoints), on_device<float>(placed->rotation)};
+}
+
+StagedPart Staging::staged(const PlacedPart& part) const {
+  const PlacedAttention& placed = attentions_[part.attention];
+  const AttentionShape& shape = placed.shape;
+  const AttentionOp* first_store = first_stores_[part.op->layer];
+  StagedPart staged{
+      .plan = {placed.path, placed.splits, placed.tile_count, on_device<void*>(placed.pages),
+               on_device<int>(placed.slots), on_device<SlotRange>(placed.visible),
+               on_device<AttentionTile>(placed.tiles), on_device<StoreProgress>(progress_) + (&part - parts_.data()),
+               first_store == nullptr || first_store == part.op},
+      .sinks = placed.sinks ? on_device<SlotRange>(*placed.sinks) : nullptr,
+      .layer = part.layer,
+      .is_merged = shape.is_merged};
+  if (shape.format.is_packed()) {
+    staged.packed = PackedPages::of(shape.format, shape.head_size, shape.dtype);
+    staged.packed.keys.tables = tables(placed.key_tables);
+    staged.packed.values.tables = tables(placed.value_tables);
+  }
+  return staged;
+}
+
+std::vector<StagedPart> Staging::attention(const AttentionOp& op) const {
+  std::vector<StagedPart> parts;
+  for (const PlacedPart& part : parts_) {
+    if (part.op != &op) continue;
+    parts.push_back(staged(part));
+    parts.back().clears_idle_rows = parts.size() == 1;
+  }
+  return parts;
 }
 
 }  // namespace impasto::cuda

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "backend/cuda/attention_plan.hpp"
@@ -11,6 +13,7 @@
 namespace impasto {
 struct Input;
 struct Program;
+class TurboQuant;
 }  // namespace impasto
 
 namespace impasto::cuda {
@@ -32,7 +35,7 @@ class Staging {
   void send(const std::vector<Input>& inputs);
 
   /// `op` is the one in the program, and no copy.
-  StagedAttention attention(const AttentionOp& op) const;
+  std::vector<StagedPart> attention(const AttentionOp& op) const;
   /// Whether any of the draws may need its filters.
   bool has_filters() const { return has_filters_; }
   const Draw* draws() const { return on_device<Draw>(draws_); }
@@ -41,6 +44,10 @@ class Staging {
   RowSummary* summaries() const { return reinterpret_cast<RowSummary*>(summaries_.data()); }
 
  private:
+  struct PlacedTables {
+    size_t levels, midpoints, rotation;
+  };
+
   /// An AttentionPlan, with offsets for arrays.
   struct PlacedAttention {
     AttentionShape shape;
@@ -48,6 +55,14 @@ class Staging {
     int splits;
     int tile_count;
     size_t pages, slots, visible, tiles;
+    std::optional<size_t> sinks;
+    std::optional<PlacedTables> key_tables, value_tables;
+  };
+
+  struct PlacedPart {
+    const AttentionOp* op;
+    size_t attention;  ///< Index into attentions_.
+    int layer;
   };
 
   template <typename T>
@@ -55,8 +70,12 @@ class Staging {
     return reinterpret_cast<T*>(device_.data() + offset);
   }
   template <typename T>
-  size_t append(const std::vector<T>& values);
+  size_t append(const T& values);
+  void add_attention(const AttentionOp& op, std::span<const KvLayout> layouts);
   void place(const AttentionShape& shape, const KvLayout& layout);
+  PlacedTables place(const TurboQuant& turboquant);
+  TurboQuantTables tables(const std::optional<PlacedTables>& placed) const;
+  StagedPart staged(const PlacedPart& part) const;
 
   Stream& stream_;
   GrowingBuffer pinned_;  ///< The arrays, then the program's input bytes.
@@ -65,7 +84,8 @@ class Staging {
   std::vector<std::byte> arrays_;
   std::vector<PlacedAttention> attentions_;
   std::vector<const AttentionOp*> first_stores_;  ///< By layer.
-  std::vector<const AttentionOp*> attention_ops_;
+  std::vector<AttentionPart> found_parts_;        ///< Of the operation at hand.
+  std::vector<PlacedPart> parts_;
   size_t progress_ = 0;  ///< One for each of those.
   size_t draws_ = 0;
   size_t adjustments_ = 0;

@@ -14,7 +14,7 @@ int pages_for(int slots) { return (slots + kPageSlots - 1) / kPageSlots; }
 
 /// Stores random keys and values in every slot, so that a kernel that reads past its range finds something there.
 Program fill_pages(Rig& rig, const AttentionShape& shape, const std::vector<void*>& pages) {
-  KvLayout layout{pages, std::vector<int>(pages.size() * kPageSlots), {{0, 1}}, {{0, 1}}};
+  KvLayout layout{pages, std::vector<int>(pages.size() * kPageSlots), {{0, 1}}, {{0, 1}}, shape.packing};
   std::iota(layout.slots.begin(), layout.slots.end(), 0);
   const auto slots = static_cast<int>(layout.slots.size());
   const int width = shape.kv_heads * shape.head_size;
@@ -56,8 +56,9 @@ void append_sequence(Batch& batch, const AttentionShape& shape, const Sequence& 
   const int length = sequence.cached + sequence.rows;
   layout.pages.insert(layout.pages.end(), pages.begin(), pages.begin() + pages_for(length));
   const int committed = shape.pattern == Pattern::rolling ? sequence.rows / 3 : 0;
-  if (committed > 0) layout.segments.push_back({first_row, committed});
-  layout.segments.push_back({first_row + committed, sequence.rows - committed});
+  const SlotRange sinks{base, base + shape.sinks};
+  if (committed > 0) layout.segments.push_back({first_row, committed, sinks});
+  layout.segments.push_back({first_row + committed, sequence.rows - committed, sinks});
   for (int position = sequence.cached; position < length; ++position) {
     const SlotRange range = visible_from(shape, sequence, position);
     layout.visible.push_back({base + range.first, base + range.end});
@@ -98,11 +99,7 @@ void add_operands(Rig& rig, const AttentionShape& shape, int rows, AttentionOp& 
 }
 
 void add(std::vector<Case>& table, std::string_view name, const AttentionShape& shape) {
-  std::string sequences;
-  for (const Sequence& each : shape.sequences) sequences += fmt::format("_{}+{}", each.cached, each.rows);
-  if (shape.sequences.size() > 4) sequences = fmt::format("_{}_sequences", shape.sequences.size());
-  table.push_back({fmt::format("attention/{}/{}over{}x{}{}{}", name, shape.heads, shape.kv_heads, shape.head_size,
-                               sequences, suffix_of(shape.placement)),
+  table.push_back({fmt::format("attention/{}/{}{}", name, describe(shape), suffix_of(shape.placement)),
                    [shape](Rig& rig) { return make_attention(rig, shape); }});
 }
 
@@ -236,6 +233,13 @@ void add_crowds(std::vector<Case>& table) {
 
 }  // namespace
 
+std::string describe(const AttentionShape& shape) {
+  std::string sequences;
+  for (const Sequence& each : shape.sequences) sequences += fmt::format("_{}+{}", each.cached, each.rows);
+  if (shape.sequences.size() > 4) sequences = fmt::format("_{}_sequences", shape.sequences.size());
+  return fmt::format("{}over{}x{}{}", shape.heads, shape.kv_heads, shape.head_size, sequences);
+}
+
 Batch make_batch(Rig& rig, const AttentionShape& shape) {
   std::vector<int> first_pages{0};
   int rows = shape.padding;
@@ -243,9 +247,9 @@ Batch make_batch(Rig& rig, const AttentionShape& shape) {
     first_pages.push_back(first_pages.back() + pages_for(each.cached + each.rows));
     rows += each.rows;
   }
-  const std::vector<void*> pages =
-      rig.pages(first_pages.back(), shape.layers * page_layer_bytes(shape.kv_heads, shape.head_size, rig.cache()),
-                [&](const std::vector<void*>& fresh) { return fill_pages(rig, shape, fresh); });
+  const std::vector<void*> pages = rig.pages(
+      first_pages.back(), packed_page_bytes(shape.packing, shape.layers, shape.kv_heads, shape.head_size, rig.cache()),
+      [&](const std::vector<void*>& fresh) { return fill_pages(rig, shape, fresh); });
 
   // The sequences change places from round to round, and in the second round one gives way to padding.
   const size_t count = shape.sequences.size();
@@ -257,6 +261,7 @@ Batch make_batch(Rig& rig, const AttentionShape& shape) {
                     std::span(pages).subspan(first_pages[index]));
   }
   KvLayout& layout = batch.layout;
+  layout.packing = shape.packing;
   layout.visible.resize(rows, {0, 1});
   layout.slots.resize(rows, -1);
   batch.positions.resize(rows);

@@ -13,6 +13,7 @@ namespace impasto::test {
 void add_row_cases(std::vector<Case>& table);
 void add_product_cases(std::vector<Case>& table);
 void add_attention_cases(std::vector<Case>& table);
+void add_kv_cases(std::vector<Case>& table);
 void add_expert_cases(std::vector<Case>& table);
 void add_sampling_cases(std::vector<Case>& table);
 void add_program_cases(std::vector<Case>& table);
@@ -61,6 +62,7 @@ struct AttentionShape {
   std::vector<Sequence> sequences;
   Pattern pattern = Pattern::causal;
   int window = 0;
+  int sinks = 0;
   int padding = 0;
   int extra_keys = 0;  ///< Key rows beyond the query rows; may be negative.
   Keys keys = Keys::own;
@@ -69,6 +71,7 @@ struct AttentionShape {
   NormKind v_norm = NormKind::none;
   bool query_scales = false;
   int layers = 1;
+  KvPacking packing;
   bool stepping = false;  ///< The context grows by one token per round, and not by leaps.
   Placement placement = Placement::dense;
 };
@@ -78,6 +81,8 @@ struct Batch {
   std::vector<int> positions;
 };
 
+/// The heads and the sequences, for a case's name.
+std::string describe(const AttentionShape& shape);
 /// Lays out this round's rows over a cache that already holds keys and values in every layer.
 Batch make_batch(Rig& rig, const AttentionShape& shape);
 /// Leaves q, k, v, positions and out to the caller.

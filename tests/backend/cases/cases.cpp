@@ -24,8 +24,9 @@ uint64_t seed_of(std::string_view name) {
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> table;
-    for (const auto add : {add_row_cases, add_product_cases, add_attention_cases, add_expert_cases, add_sampling_cases,
-                           add_program_cases, add_packed_cases, add_media_cases, add_timing_cases}) {
+    for (const auto add :
+         {add_row_cases, add_product_cases, add_attention_cases, add_kv_cases, add_expert_cases, add_sampling_cases,
+          add_program_cases, add_packed_cases, add_media_cases, add_timing_cases}) {
       add(table);
     }
     return table;

@@ -56,6 +56,9 @@ class Reference {
   struct CacheEntry {
     Vector key;
     Vector value;
+    /// For each head of a packed page, as pack_and_unpack() returns them.
+    Vector key_doubts;
+    Vector value_doubts;
   };
 
   void apply(const EmbedOp& op);
@@ -82,9 +85,11 @@ class Reference {
   std::vector<Approx> run_expert(const ExpertsOp& op, int expert, const Vector& x) const;
 
   Vector read_heads(const AttentionOp& op, const Tensor& tensor, int row, const Norm& norm, const Rope& rope);
-  CacheEntry& cache_entry(const AttentionOp& op, int slot);
-  std::vector<Approx> attend(std::span<const double> query, std::span<const CacheEntry* const> entries, size_t offset,
-                             double scale) const;
+  CacheEntry& cache_entry(const AttentionOp& op, const KvLayout& layout, int slot);
+  void store_keys(const AttentionOp& op, const KvLayout& layout);
+  void attend_segments(const AttentionOp& op, const KvLayout& layout);
+  std::vector<Approx> attend(std::span<const double> query, std::span<const CacheEntry* const> entries, size_t kv_head,
+                             double scale, bool is_rotated) const;
 
   std::span<const float> matrix_row(const Matrix* matrix, int row) const;
   /// Whether to compute one piece of an operation that has `work` multiplications in all. Large ones are sampled.

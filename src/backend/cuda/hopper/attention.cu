@@ -209,12 +209,7 @@ void launch(const Context& context, const AttentionOp& op, const StagedAttention
 }  // namespace
 
 void attend_wgmma(const Context& context, const AttentionOp& op, const StagedAttention& plan) {
-  switch (op.head_size) {
-    case 64: launch<64>(context, op, plan); break;
-    case 128: launch<128>(context, op, plan); break;
-    case 256: launch<256>(context, op, plan); break;
-    default: launch<512>(context, op, plan); break;
-  }
+  with_head_size(op, [&](auto size) { launch<size()>(context, op, plan); });
 }
 
 }  // namespace impasto::cuda

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "backend/cuda/hopper/group_attention.hpp"
-#include "backend/cuda/kernels/attention.cuh"
+#include "backend/cuda/kernels/attention_packed.cuh"
 #include "backend/cuda/staging.hpp"
 
 namespace impasto::cuda {
@@ -10,16 +10,14 @@ namespace {
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarp;
 
-/// Steps 1 and 2, with a warp for each head of q, k and v in row x. It also clears the output rows that see nothing.
+/// Steps 1 and 2, with a warp for each head of q, k and v in row x.
 template <typename T, int kWidth>
 __global__ void prepare_kernel(const __grid_constant__ AttentionOp op, StagedAttention plan) {
   __shared__ Rotation<kMostHeadSize> rotation;
   __shared__ StagedHead<kMostHeadSize> heads[kWarps];
   let_next_start();
   const int row = blockIdx.x;
-  const int index = static_cast<int>(blockIdx.y) * kWarps + warp_index();
-  const Role role = index < op.heads ? Role::query : index < op.heads + op.kv_heads ? Role::key : Role::value;
-  const int head = index - (role == Role::query ? 0 : op.heads) - (role == Role::value ? op.kv_heads : 0);
+  const auto [role, head] = HeadRole::of(op, static_cast<int>(blockIdx.y) * kWarps + warp_index());
   if (row == 0) prefetch_norms(op);
 
   T* target = nullptr;
@@ -27,7 +25,8 @@ __global__ void prepare_kernel(const __grid_constant__ AttentionOp op, StagedAtt
   bool idle_query = false;
   if (role == Role::query && row < op.q.rows) {
     idle_query = plan.visible[row].end == 0;
-    target = address<T>(idle_query ? op.out : op.q, row, head * op.head_size);
+    const Tensor& tensor = idle_query ? op.out : op.q;
+    if (tensor.data != nullptr) target = address<T>(tensor, row, head * op.head_size);
   } else if (role != Role::query && head < op.kv_heads && row < op.k.rows && plan.slots[row] >= 0) {
     slot = plan.slots[row];
     target = keys_of_page<T>(op, plan, head, slot / kPageSlots) + (role == Role::value ? value_offset(op) : 0);
@@ -45,9 +44,45 @@ __global__ void prepare_kernel(const __grid_constant__ AttentionOp op, StagedAtt
   }
 }
 
-/// Step 3 without tensor cores. A block takes head y of row x, and its warps take turns at the keys.
 template <typename T>
-__global__ void generic_kernel(AttentionOp op, StagedAttention plan) {
+class PlainSlot {
+ public:
+  __device__ PlainSlot(const AttentionOp& op, const StagedPart& part, int kv_head, int slot)
+      : op_(op), keys_(keys_of_page<T>(op, part.plan, kv_head, slot / kPageSlots)), slot_(slot) {}
+
+  __device__ static float query(const Tensor& q, int row, int col) {
+    return static_cast<float>(*address<T>(q, row, col));
+  }
+  __device__ float key(int col) const { return static_cast<float>(keys_[offset_in_page(op_.head_size, slot_, col)]); }
+  __device__ float value(int col) const {
+    return static_cast<float>(keys_[value_offset(op_) + offset_in_page(op_.head_size, slot_, col)]);
+  }
+
+ private:
+  const AttentionOp& op_;
+  const T* keys_;
+  int slot_;
+};
+
+class PackedSlot {
+ public:
+  __device__ PackedSlot(const AttentionOp& op, const StagedPart& part, int kv_head, int slot)
+      : pages_(part.packed), run_(run_of(op, part, kv_head, slot / kRunSlots)), slot_(slot % kRunSlots) {}
+
+  __device__ static float query(const Tensor& q, int row, int col) { return load_one(q, row, col); }
+  __device__ float key(int col) const { return decode_element(pages_, pages_.keys, run_, slot_, col); }
+  __device__ float value(int col) const { return decode_element(pages_, pages_.values, run_, slot_, col); }
+
+ private:
+  const PackedPages& pages_;
+  std::byte* run_;
+  int slot_;
+};
+
+/// A block takes head y of row x, and its warps take turns at the keys.
+template <typename Slot>
+__global__ void generic_kernel(const __grid_constant__ AttentionOp op, const __grid_constant__ StagedPart part,
+                               const SlotRange* ranges, Splits split) {
   constexpr int kPerLane = kMostHeadSize / kWarp;
   __shared__ float warp_sums[kWarps][kMostHeadSize];
   __shared__ float warp_most[kWarps];
@@ -55,22 +90,18 @@ __global__ void generic_kernel(AttentionOp op, StagedAttention plan) {
   begin_kernel();
   const int row = blockIdx.x;
   const int head = blockIdx.y;
-  const SlotRange range = plan.visible[row];
-  if (range.end == 0) return;
-  const T* query = address<T>(op.q, row, head * op.head_size);
+  if (part.plan.visible[row].end == 0) return;
+  const SlotRange range = ranges[row];
   const float scale = score_scale(op, row);
 
   float sums[kPerLane] = {};
   float most = kLeastScore;
   float total = 0;
   for (int slot = range.first + warp_index(); slot < range.end; slot += kWarps) {
-    const T* page = keys_of_page<T>(op, plan, head / (op.heads / op.kv_heads), slot / kPageSlots);
-    const auto element = [&](const T* keys_or_values, int col) {
-      return static_cast<float>(keys_or_values[offset_in_page(op.head_size, slot, col)]);
-    };
+    const Slot stored(op, part, head / (op.heads / op.kv_heads), slot);
     float score = 0;
     for (int col = lane_index(); col < op.head_size; col += kWarp) {
-      score += static_cast<float>(query[col]) * element(page, col);
+      score += Slot::query(op.q, row, head * op.head_size + col) * stored.key(col);
     }
     score = warp_sum(score) * scale;
     const float fade = exp2f(most - fmaxf(most, score));
@@ -80,7 +111,7 @@ __global__ void generic_kernel(AttentionOp op, StagedAttention plan) {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
       const int col = i * kWarp + lane_index();
-      if (col < op.head_size) sums[i] = sums[i] * fade + share * element(page + value_offset(op), col);
+      if (col < op.head_size) sums[i] = sums[i] * fade + share * stored.value(col);
     }
   }
 
@@ -93,38 +124,59 @@ __global__ void generic_kernel(AttentionOp op, StagedAttention plan) {
   __syncthreads();
   for (int col = thread_index(); col < op.head_size; col += kThreads) {
     const Attended merged = merge(warp_sums, warp_most, warp_total, col);
-    *address<T>(op.out, row, head * op.head_size + col) = static_cast<T>(merged.sum / merged.total);
+    store_one(split.means, row, head * (split.means.cols / op.heads) + col, merged.mean());
+    if (col == 0 && split.log_totals != nullptr) split.log_totals[row * op.heads + head] = merged.log_total();
   }
 }
 
 template <typename T>
-void attend(const Context& context, const AttentionOp& op, const StagedAttention& plan) {
-  const auto prepare = AttentionShape::of(op).packed ? prepare_kernel<T, kPack> : prepare_kernel<T, 1>;
-  const dim3 heads(std::max(op.q.rows, op.k.rows), ceil_div(op.heads + (op.k ? 2 * op.kv_heads : 0), kWarps));
-  context.stream.launch(prepare, {heads, kThreads}, op, plan);
-  if (plan.path == AttentionPath::flash) {
-    attend_flash(context, op, plan);
-  } else {
-    context.stream.launch(generic_kernel<T>, {dim3(op.q.rows, op.heads), kThreads}, op, plan);
-  }
+auto prepare_kernel_for(const AttentionOp& op) {
+  return AttentionShape::of(op).packed ? prepare_kernel<T, kPack> : prepare_kernel<T, 1>;
 }
 
-}  // namespace
-
-void enqueue(const Context& context, const AttentionOp& op) {
-  const StagedAttention plan = context.staging.attention(op);
-  if (plan.path == AttentionPath::decode) {
+void attend(const Context& context, const AttentionOp& op, const StagedPart& part) {
+  const StagedAttention& plan = part.plan;
+  if (part.is_merged) {
+    attend_merged(context, op, part);
+  } else if (plan.path == AttentionPath::decode) {
     attend_decode(context, op, plan);
   } else if (plan.path == AttentionPath::wgmma) {
     attend_wgmma(context, op, plan);
   } else if (plan.path == AttentionPath::groups) {
     attend_groups(context.stream, op, plan);
-  } else if (context.dtype == DType::bf16) {
-    attend<bf16>(context, op, plan);
-  } else if (context.dtype == DType::f16) {
-    attend<f16>(context, op, plan);
+  } else if (plan.path == AttentionPath::flash) {
+    prepare_plain(context, op, plan);
+    attend_flash(context, op, plan);
   } else {
-    attend<float>(context, op, plan);
+    prepare_plain(context, op, plan);
+    attend_generic(context, op, part, plan.visible, {op.out});
+  }
+}
+
+}  // namespace
+
+void prepare_plain(const Context& context, const AttentionOp& op, const StagedAttention& plan) {
+  auto kernel = prepare_kernel_for<float>(op);
+  if (context.dtype == DType::bf16) kernel = prepare_kernel_for<bf16>(op);
+  if (context.dtype == DType::f16) kernel = prepare_kernel_for<f16>(op);
+  const dim3 heads(std::max(op.q.rows, op.k.rows), ceil_div(HeadRole::count(op), kWarps));
+  context.stream.launch(kernel, {heads, kThreads}, op, plan);
+}
+
+void attend_generic(const Context& context, const AttentionOp& op, const StagedPart& part, const SlotRange* ranges,
+                    const Splits& split) {
+  auto kernel = generic_kernel<PlainSlot<float>>;
+  if (context.dtype == DType::bf16) kernel = generic_kernel<PlainSlot<bf16>>;
+  if (context.dtype == DType::f16) kernel = generic_kernel<PlainSlot<f16>>;
+  if (part.is_packed()) kernel = generic_kernel<PackedSlot>;
+  context.stream.launch(kernel, {dim3(op.q.rows, op.heads), kThreads}, op, part, ranges, split);
+}
+
+void enqueue(const Context& context, const AttentionOp& op) {
+  for (const StagedPart& part : context.staging.attention(op)) {
+    AttentionOp own = op;
+    own.layer = part.layer;
+    attend(context, own, part);
   }
 }
 

@@ -36,6 +36,45 @@ __device__ inline float score_scale(const AttentionOp& op, int row) {
   return op.scale * element_or(op.query_scales, row, 1.0F) * kLog2E;
 }
 
+/// Calls launch(size) with the head size, one of the tensor-core kernels', as an integral constant.
+template <typename Launch>
+void with_head_size(const AttentionOp& op, const Launch& launch) {
+  switch (op.head_size) {
+    case 64: launch(std::integral_constant<int, 64>{}); break;
+    case 128: launch(std::integral_constant<int, 128>{}); break;
+    case 256: launch(std::integral_constant<int, 256>{}); break;
+    default: launch(std::integral_constant<int, 512>{}); break;
+  }
+}
+
+/// The share of a block that takes one tile of queries, one key-value head and one split of the keys.
+struct TileWork {
+  int split;
+  int kv_head;
+  AttentionTile tile;
+  int first_run;
+  int end_run;
+
+  static dim3 blocks(const AttentionOp& op, const StagedAttention& plan) {
+    return dim3(plan.tile_count * op.kv_heads * plan.splits);
+  }
+
+  __device__ TileWork(const AttentionOp& op, const StagedAttention& plan, int run_slots)
+      : split(blockIdx.x % plan.splits),
+        kv_head(blockIdx.x / plan.splits % op.kv_heads),
+        tile(plan.tiles[blockIdx.x / plan.splits / op.kv_heads]) {
+    const int runs = ceil_div(tile.keys.end, run_slots) - tile.keys.first / run_slots;
+    first_run = tile.keys.first / run_slots + runs * split / plan.splits;
+    end_run = tile.keys.first / run_slots + runs * (split + 1) / plan.splits;
+  }
+};
+
+/// What each split of the keys gives, for a kernel that merges them.
+struct Splits {
+  Tensor means;                 ///< Like the output, with the rows of split after split. Its heads may be padded.
+  float* log_totals = nullptr;  ///< For each row and head of `means`: log2 of the sum of 2^score.
+};
+
 /// Joins a pack of the means that splits of the keys gave, each with log2 of its sum of 2^score.
 class MergedMeans {
  public:
@@ -47,6 +86,9 @@ class MergedMeans {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) sums_[i] = sums_[i] * fade + means[i] * share;
   }
+
+  __device__ bool is_empty() const { return total_ == 0; }
+  __device__ float log_total() const { return most_ + log2f(total_); }
 
   __device__ Floats<kPack> means() const {
     const float gain = __fdividef(1, total_);
@@ -67,6 +109,9 @@ struct Attended {
   float sum;
   float most;
   float total;
+
+  __device__ float mean() const { return total == 0 ? 0 : sum / total; }
+  __device__ float log_total() const { return most + log2f(total); }
 };
 
 /// Joins attentions over disjoint keys.
@@ -93,6 +138,20 @@ __device__ inline void prefetch_norms(const AttentionOp& op) {
 }
 
 enum class Role : uint8_t { query, key, value };
+
+/// One of the heads of q, k and v, which are counted in that order. Past the last come values that do not exist.
+struct HeadRole {
+  Role role;
+  int head;
+
+  static int count(const AttentionOp& op) { return op.heads + (op.k ? 2 * op.kv_heads : 0); }
+
+  __device__ static HeadRole of(const AttentionOp& op, int index) {
+    if (index < op.heads) return {Role::query, index};
+    if (index < op.heads + op.kv_heads) return {Role::key, index - op.heads};
+    return {Role::value, index - op.heads - op.kv_heads};
+  }
+};
 
 /// The rotation at one row's position, amplitude included. In shared memory.
 template <int kMostSize>
@@ -160,11 +219,21 @@ struct alignas(16) StagedHead {
   }
 };
 
+/// Steps 1 and 2. Rows that see nothing are cleared, unless op.out is absent.
+void prepare_plain(const Context& context, const AttentionOp& op, const StagedAttention& plan);
+
 /// Step 3 of the operation, once queries are prepared and keys stored.
 void attend_flash(const Context& context, const AttentionOp& op, const StagedAttention& plan);
+/// The same, up to the merging of the splits.
+void attend_flash_splits(const Context& context, const AttentionOp& op, const StagedAttention& plan,
+                         const Splits& splits);
+/// One split without tensor cores, in which each row sees its one of `ranges`.
+void attend_generic(const Context& context, const AttentionOp& op, const StagedPart& part, const SlotRange* ranges,
+                    const Splits& split);
 
 /// All three steps.
 void attend_wgmma(const Context& context, const AttentionOp& op, const StagedAttention& plan);
 void attend_decode(const Context& context, const AttentionOp& op, const StagedAttention& plan);
+void attend_merged(const Context& context, const AttentionOp& op, const StagedPart& part);
 
 }  // namespace impasto::cuda
