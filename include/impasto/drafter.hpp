@@ -24,8 +24,7 @@ struct DrafterInfo {
 class Drafter {
  public:
   /// Reads a drafter for `model`, and for no other. Its weights join the model's on the device with the first request
-  /// that uses it. `kind` is for a checkpoint whose config does not tell; Source::notice hears if the config overrules
-  /// it, and of a mismatch.
+  /// that uses it. Its config decides its kind: Source::notice hears if that is not `kind`, and of a mismatch.
   static std::shared_ptr<Drafter> load(const Model& model, const Source& source, std::string_view kind = {});
   explicit Drafter(std::shared_ptr<const DrafterCheckpoint> checkpoint) : checkpoint_(std::move(checkpoint)) {}
 

@@ -45,6 +45,7 @@ struct DecodeCounts {
   int repairs = 0;
   int extra_steps = 0;
   std::string_view stop_reason;  ///< A literal.
+  std::optional<SpeculationStatistics> speculation;
 };
 
 /// The tokens that a decoder has settled on, and the rules that end them.

@@ -13,6 +13,7 @@ namespace impasto {
 namespace grammar {
 class Matcher;
 }
+struct DraftExchange;
 
 /// What a decoder may know of a checkpoint.
 struct ModelFacts {
@@ -55,6 +56,7 @@ struct Task {
   std::optional<Sampling> sampling;
   std::vector<LogitsProcessor> logits_processors;
   StoppingCriterion stopping_criterion;
+  DraftExchange* drafts = nullptr;  ///< For the autoregressive decoder, if something drafts for it.
 
   int prompt_size() const { return static_cast<int>(prompt.size()); }
 };

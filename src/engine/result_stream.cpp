@@ -126,6 +126,7 @@ GenerationResult& ResultStream::add_event() {
   if (order_->media) event.media = order_->media->statistics();
   const DecodeCounts& counts = reply_.counts;
   if (order_->task.constraint != nullptr) event.constraint = {counts.repairs, counts.extra_steps};
+  event.speculation = counts.speculation;
   if (order_->decoder == DecoderKind::autoregressive) return event;
 
   event.diffusion = {

@@ -111,7 +111,7 @@ TEST(AutoregressiveGate, ForcedTextRidesAlongAndChangesNothing) {
 
   model.task.options.presence_penalty = 1;
   EXPECT_EQ(model.write(insists_on("2: the long way round")), "2: the long way round");
-  EXPECT_EQ(model.steps.size(), 22) << "a penalty depends on each token before";
+  EXPECT_LE(model.steps.size(), 4) << "each row has its own penalties";
 }
 
 TEST(AutoregressiveGate, ADraftCutOtherwiseIsRolledBack) {
