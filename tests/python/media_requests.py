@@ -13,7 +13,9 @@ PROBE = Path("tests") / "media_request_probe"
 
 def medium(kind, source):
     """A part of a message, from a path or from a dict of ready-made arrays."""
-    return {"type": kind, "arrays": source} if isinstance(source, dict) else {"type": kind, "path": str(source)}
+    if isinstance(source, dict):
+        return {"type": kind, "arrays": {name: np.asarray(values) for name, values in source.items()}}
+    return {"type": kind, "path": str(source)}
 
 
 def turn(*parts, role="user"):
@@ -88,12 +90,12 @@ def draw_noise(path, width, height, seed=0):
 
 
 def write_video(path, frames, fps):
-    """Without loss, so that the frames are what any decoder gives. The path ends in .mkv."""
+    """Without loss, so that the frames are what any decoder gives."""
     import av
 
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("ffv1", rate=fps)
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], "bgr0"
+        stream = container.add_stream("libx264rgb", rate=fps, options={"qp": "0", "preset": "ultrafast"})
+        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], "rgb24"
         for frame in [*(av.VideoFrame.from_ndarray(frame, "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))
     return path

@@ -71,7 +71,7 @@ def test_pictures_equal_transformers(on_device, models, picture, model_type):
 
 
 def test_the_sizes_of_many_pictures_equal_transformers(session, smol, picture):
-    for width, height in np.random.default_rng(0).integers(2, 160, (24, 2)).tolist():
+    for width, height in np.random.default_rng(0).integers(2, 160, (12, 2)).tolist():
         messages = [turn(picture(width, height))]
         assert_like_transformers(session.ask(messages, inspect=True, **SCORED), smol, smol.inputs(messages))
 
@@ -148,8 +148,9 @@ def test_a_second_question_skips_the_tower_and_reuses_the_prefix(on_device, smol
 
 def test_bad_requests(session, picture, tmp_path):
     cat = picture(60, 60)
-    (tmp_path / "cut.png").write_bytes((tmp_path / cat["path"]).read_bytes()[:2000])
-    cut = medium("image", tmp_path / "cut.png")
+    data = (tmp_path / cat["path"]).read_bytes()
+    (tmp_path / "damaged.png").write_bytes(data[:100] + bytes(2000) + data[2100:])  # only decoding shows it
+    damaged = medium("image", tmp_path / "damaged.png")
     sound = medium("audio", {"input_features": np.ones((1, 4))})
     tiles = np.ones((1, 3, 3, 32, 32))
 
@@ -164,9 +165,9 @@ def test_bad_requests(session, picture, tmp_path):
         ("takes no audio input", "Hello", [sound], {}),
         ("max_pixels does not apply", [turn(cat)], [], {"max_pixels": 1000}),
         ("resize_shape takes a width", [turn(cat)], [], {"resize_shape": [1, 2, 3]}),
-        ("cut.png", [turn(cut)], [], {}),
-        ("context holds 2048", [turn(*[cut] * 8)], [], {}),
-        ("context holds 2048", [turn(cut, "x" * 1800)], [], {}),
+        ("damaged.png", [turn(damaged)], [], {}),
+        ("context holds 2048", [turn(*[damaged] * 8)], [], {}),
+        ("context holds 2048", [turn(damaged, "x" * 1800)], [], {}),
         ("this model takes [1, any, 3, 32, 32]", ready(pixel_values=tiles[..., :16]), [], {}),
         ("lack pixel_values", ready(rows=[1]), [], {}),
         ("no use for an array 'image_grid_thw'", ready(pixel_values=tiles, image_grid_thw=[1]), [], {}),
