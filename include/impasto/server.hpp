@@ -33,6 +33,8 @@ struct ServerOptions {
 
   /// What a client may have the server read. Data URIs are always taken.
   MediaAccess media_access{.files = false, .urls = true, .private_addresses = false};
+  uint64_t max_media_bytes = 64'000'000;  ///< Of one request's files, inline or fetched. They do not count as its body.
+  uint64_t max_total_media_bytes = 512'000'000;  ///< Of all requests in progress.
 };
 
 /// A model behind OpenAI's HTTP API.

@@ -16,8 +16,7 @@ struct AbsentFeature {
   std::string_view reason;
 };
 
-const std::array<AbsentFeature, 2> kAbsentFeatures = {{
-    {{"--image", "--audio", "--video"}, "Impasto's models are text-only"},
+const std::array<AbsentFeature, 1> kAbsentFeatures = {{
     {{"--task", "--output", "--size", "--guidance", "--prompt-expansion-model"}, "Impasto makes no images"},
 }};
 

@@ -23,19 +23,6 @@ Field function_of(Field& holder) {
   return holder.require("function");
 }
 
-std::string read_content(const Field& content) {
-  if (!content.is_list()) return content.text();
-  std::vector<std::string> texts;
-  for (Field& part : content.items()) {
-    const std::string type = part.require("type").text();
-    if (type != "text" && type != "refusal") {
-      part.refuse(fmt::format("is of type {}, but this model reads text alone", quote(type)));
-    }
-    texts.push_back(part.require(type).text());
-  }
-  return fmt::format("{}", fmt::join(texts, "\n"));
-}
-
 ToolCall read_call(Field& call) {
   Field function = function_of(call);
   const std::optional<Field> arguments = function.take("arguments");
@@ -45,11 +32,11 @@ ToolCall read_call(Field& call) {
 }
 
 // Other members are let through, as clients send back whatever a reply had.
-Message read_message(Field& field) {
+Message read_message(Field& field, std::vector<MediaPart>& parts) {
   Message message{one_of(field.require("role"), {"system", "developer", "user", "assistant", "tool"})};
   if (message.role == "developer") message.role = "system";
   const auto content = message.role == "assistant" ? field.take("content") : field.require("content");
-  if (content) message.content = read_content(*content);
+  if (content) read_content(*content, message, parts);
   message.reasoning = field.take_text("reasoning_content");
   if (message.reasoning.empty()) message.reasoning = field.take_text("reasoning");
   message.tool_call_id = field.take_text("tool_call_id");
@@ -76,9 +63,9 @@ Tool named_by(Field& choice, const std::vector<Tool>& tools) {
 
 }  // namespace
 
-std::vector<Message> read_messages(const Field& list) {
+std::vector<Message> read_messages(const Field& list, std::vector<MediaPart>& parts) {
   std::vector<Message> messages;
-  for (Field& message : list.items()) messages.push_back(read_message(message));
+  for (Field& message : list.items()) messages.push_back(read_message(message, parts));
   if (messages.empty()) list.refuse("is empty; give at least one");
   return messages;
 }

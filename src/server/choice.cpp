@@ -34,7 +34,8 @@ std::string Choice::advance(std::chrono::milliseconds patience) {
 void Choice::absorb(GenerationResult& event) {
   const std::optional<Token> end = request_->reasoning_end;
   parser_.push(event.text, update_.delta, !end || std::ranges::count(event.token_ids, *end) > 0);
-  usage_ = {event.prompt_tokens, event.cached_tokens, event.generation_tokens};
+  const SpeculationStatistics drafts = event.speculation.value_or(SpeculationStatistics{});
+  usage_ = {event.prompt_tokens, event.cached_tokens, event.generation_tokens, drafts.drafted, drafts.accepted};
   if (event.finish_reason) {
     parser_.finish(update_.delta);
   } else {  // the last event's token is the stop token, which is no part of the text

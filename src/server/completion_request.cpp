@@ -129,12 +129,14 @@ const std::string& served_name(std::string_view given, const ServerOptions& serv
       "model", "model_not_found");
 }
 
-CompletionRequest read_chat_request(Field body, const Model& model, const ServerOptions& server) {
+CompletionRequest read_chat_request(Field body, Upload& upload, const Model& model, const ServerOptions& server) {
   const Processor processor = model.processor();
   CompletionRequest request = begin_request(body, server);
   request.is_chat = true;
   GenerationOptions& options = request.options;
-  std::vector<Message> messages = read_messages(body.require("messages"));
+  std::vector<MediaPart> parts;
+  std::vector<Message> messages = read_messages(body.require("messages"), parts);
+  check_parts(parts, model.info(), upload);
   ChatOptions chat;
   read_tools(body, processor.tool_format(), chat, options);
   read_thinking(body, chat, options);
@@ -152,9 +154,11 @@ CompletionRequest read_chat_request(Field body, const Model& model, const Server
   request.prompts = {{processor.encode(prompt)}};
   choose_format(request, prompt, processor);
   if (options.negative_prompt) {
+    for (Message& message : messages) message.attachments.clear();
     messages.back().content = *std::exchange(options.negative_prompt, {});
     request.negative_prompt = processor.encode(render(processor, messages, chat));
   }
+  request.media = open_parts(parts, upload);
   return request;
 }
 

@@ -7,6 +7,7 @@
 #include "impasto/server.hpp"
 #include "server/fields.hpp"
 #include "server/reply_parser.hpp"
+#include "server/upload.hpp"
 
 namespace impasto::server {
 
@@ -20,6 +21,7 @@ struct CompletionRequest {
   bool is_chat = false;
   std::string model;
   std::vector<Prompt> prompts;
+  std::vector<Media> media;
   std::vector<Token> negative_prompt;
   int replies_per_prompt = 1;
   GenerationOptions options;
@@ -36,7 +38,7 @@ struct CompletionRequest {
   int replies() const { return replies_per_prompt * static_cast<int>(prompts.size()); }
 };
 
-CompletionRequest read_chat_request(Field body, const Model& model, const ServerOptions& server);
+CompletionRequest read_chat_request(Field body, Upload& upload, const Model& model, const ServerOptions& server);
 CompletionRequest read_text_request(Field body, const Model& model, const ServerOptions& server);
 
 /// The served name that `given` is, or the first if it is empty.

@@ -4,10 +4,14 @@
 
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
+#include "engine/engine.hpp"
+#include "engine/media/prompt_media.hpp"
 #include "server/api_error.hpp"
 
 namespace impasto::server {
 namespace {
+
+constexpr std::chrono::milliseconds kBetweenChecks{50};
 
 /// Replies to one prompt count it once.
 Usage usage_of(const std::vector<Choice>& choices, int replies_per_prompt) {
@@ -15,6 +19,8 @@ Usage usage_of(const std::vector<Choice>& choices, int replies_per_prompt) {
   for (size_t index = 0; index < choices.size(); ++index) {
     const Usage& usage = choices[index].usage();
     total.completion_tokens += usage.completion_tokens;
+    total.drafted_tokens += usage.drafted_tokens;
+    total.accepted_tokens += usage.accepted_tokens;
     if (index % replies_per_prompt != 0) continue;
     total.prompt_tokens += usage.prompt_tokens;
     total.cached_tokens += usage.cached_tokens;
@@ -42,8 +48,15 @@ Completions::Completions(Model model, const ServerOptions& options, Metrics& met
   model_.stream(request_for({.options = options.defaults}, {0}));  // so that unfit defaults are refused now
 }
 
+/// With the tokens that its media stand for.
+int Completions::length_of(const CompletionRequest& request, const std::vector<Token>& prompt) const {
+  Request expanded{.prompt = prompt, .options = request.options, .media = request.media};
+  if (!request.media.empty()) expand_media(model_.engine()->model(), expanded);
+  return static_cast<int>(expanded.prompt.size());
+}
+
 Request Completions::request_for(const CompletionRequest& request, const std::vector<Token>& prompt) const {
-  const auto longest = static_cast<int>(std::max(prompt.size(), request.negative_prompt.size()));
+  const int longest = std::max(length_of(request, prompt), static_cast<int>(request.negative_prompt.size()));
   if (longest >= context_) {
     throw ApiError(400,
                    fmt::format("the prompt has {} tokens, but the maximum context length is {}, the reply included; "
@@ -54,6 +67,7 @@ Request Completions::request_for(const CompletionRequest& request, const std::ve
   Request result{.prompt = prompt, .options = request.options, .negative_prompt = request.negative_prompt};
   result.options.max_tokens = std::min(result.options.max_tokens, context_ - longest);
   result.may_shorten = !request.has_max_tokens;
+  result.media = request.media;
   result.notice = options_->log;
   return result;
 }
@@ -82,8 +96,15 @@ std::vector<Choice> Completions::start(const CompletionRequest& request, const C
   return choices;
 }
 
+std::shared_ptr<void> Completions::await_decoding_turn(Exchange& exchange, const Admission::Ticket& ticket) {
+  while (!decoding_turns_.try_acquire_for(kBetweenChecks)) {
+    ticket.check();
+    exchange.check_client();
+  }
+  return {this, [](Completions* self) { self->decoding_turns_.release(); }};
+}
+
 void Completions::run(std::vector<Choice>& choices, Exchange& exchange, const Admission::Ticket& ticket) {
-  constexpr std::chrono::milliseconds kBetweenChecks{50};
   const Stopwatch clock;
   bool has_token = false;
   while (!std::ranges::all_of(choices, &Choice::is_finished)) {
@@ -107,10 +128,14 @@ void Completions::answer(const CompletionRequest& request, Exchange& exchange, c
   const CompletionWriter writer(request, model_.processor());
   const std::vector<Token>& first_prompt = request.prompts.front().tokens;
   std::optional<Conversation> conversation;
-  if (request.replies() == 1) conversation = conversations_.take(first_prompt);
+  const std::string& tenant = request.options.apc_tenant;
+  if (request.replies() == 1 && !request.options.no_prefix_cache)
+    conversation = conversations_.take(first_prompt, tenant);
+  std::shared_ptr<void> turn = request.media.empty() ? nullptr : await_decoding_turn(exchange, ticket);
   std::vector<Choice> choices = start(request, writer, conversation);
+  turn.reset();
   run(choices, exchange, ticket);
-  if (conversation) conversations_.keep(std::move(*conversation), first_prompt);
+  if (conversation) conversations_.keep(std::move(*conversation), first_prompt, tenant);
 
   const Usage usage = usage_of(choices, request.replies_per_prompt);
   if (request.stream) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+#include <semaphore>
 #include <vector>
 
 #include "impasto/server.hpp"
@@ -23,9 +25,12 @@ class Completions {
   void answer(const CompletionRequest& request, Exchange& exchange, const Admission::Ticket& ticket);
 
  private:
+  int length_of(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   Request request_for(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   std::vector<Choice> start(const CompletionRequest& request, const CompletionWriter& writer,
                             const std::optional<Conversation>& conversation) const;
+  /// Waits until few others are decoding media, which a small file can make take much memory.
+  std::shared_ptr<void> await_decoding_turn(Exchange& exchange, const Admission::Ticket& ticket);
   void run(std::vector<Choice>& choices, Exchange& exchange, const Admission::Ticket& ticket);
 
   Model model_;
@@ -33,6 +38,7 @@ class Completions {
   Metrics* metrics_;
   int context_;
   Conversations conversations_;
+  std::counting_semaphore<> decoding_turns_{4};
 };
 
 }  // namespace impasto::server

@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "impasto/model.hpp"
@@ -14,15 +15,17 @@ class Conversations {
  public:
   explicit Conversations(size_t most) : most_(most) {}
 
-  /// The one that shares most with the prompt, unless that would throw away more than it saves; else a new one.
-  std::optional<Conversation> take(std::span<const Token> prompt);
+  /// The tenant's one that shares most with the prompt, unless that would throw away more than it saves; else a new
+  /// one.
+  std::optional<Conversation> take(std::span<const Token> prompt, const std::string& tenant);
   /// Its generation must be gone.
-  void keep(Conversation conversation, std::vector<Token> prompt);
+  void keep(Conversation conversation, std::vector<Token> prompt, std::string tenant);
 
  private:
   struct Idle {
     Conversation conversation;
     std::vector<Token> prompt;
+    std::string tenant;
   };
 
   size_t most_;

@@ -109,7 +109,7 @@ class SocketExchange final : public Exchange {
   SocketExchange(TimedStream& stream, boost::beast::flat_buffer& buffer, const HttpLimits& limits)
       : stream_(&stream), buffer_(&buffer), limits_(&limits) {
     parser_.header_limit(kMostHeadBytes);
-    parser_.body_limit(limits.body_bytes);
+    parser_.body_limit(UINT64_MAX);  // read_body's caller has one
   }
 
   bool can_continue() const { return is_answered_ && keeps_alive_; }
@@ -134,14 +134,20 @@ class SocketExchange final : public Exchange {
     return head;
   }
 
-  std::string read_body() override {
-    error_code error;
+  std::string read_body(const BodyCallback& on_growth) override {
+    const uint64_t announced = parser_.content_length().value_or(0);
+    on_growth(0, announced);
     stream_->expire_after(limits_->timeout);
     if (!parser_.is_done() && boost::beast::iequals(parser_.get()[http::field::expect], "100-continue")) {
       stream_->write("HTTP/1.1 100 Continue\r\n\r\n");
     }
-    if (!parser_.is_done()) http::read(*stream_, *buffer_, parser_, error);
-    check(error);
+    while (!parser_.is_done()) {
+      error_code error;
+      http::read_some(*stream_, *buffer_, parser_, error);
+      check(error);
+      const uint64_t arrived = parser_.get().body().size();
+      on_growth(arrived, std::max(arrived, announced));
+    }
     keeps_alive_ = parser_.keep_alive();
     return std::move(parser_.get().body());
   }
@@ -175,13 +181,9 @@ class SocketExchange final : public Exchange {
   }
 
  private:
-  void check(const error_code& error) const {
+  static void check(const error_code& error) {
     if (!error) return;
     if (error == asio::error::timed_out) throw ApiError(408, "the request did not arrive in time; send it again");
-    if (error == http::error::body_limit) {
-      throw ApiError(413, fmt::format("the body is over the limit of {} bytes; shorten it, or raise --max-body-bytes",
-                                      limits_->body_bytes));
-    }
     if (error == http::error::header_limit) {
       throw ApiError(431, fmt::format("the headers are over the limit of {} bytes", kMostHeadBytes));
     }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -32,6 +33,9 @@ using Headers = std::vector<std::pair<std::string_view, std::string>>;
 /// The client has closed its connection, or has stopped reading.
 class ClientLeft : public std::exception {};
 
+/// Is told how many bytes of a body have arrived, and how many it has at least. It throws to refuse the rest.
+using BodyCallback = std::function<void(uint64_t arrived, uint64_t least)>;
+
 /// One request and its response. What is wrong with the request is thrown as an ApiError.
 class Exchange {
  public:
@@ -39,7 +43,7 @@ class Exchange {
 
   /// Each reads from the client, and may be called once.
   virtual HttpHead read_head() = 0;
-  virtual std::string read_body() = 0;
+  virtual std::string read_body(const BodyCallback& on_growth) = 0;
 
   /// For the response that is yet to begin. The value must not come from the client.
   virtual void add_header(std::string_view name, std::string value) = 0;
@@ -62,7 +66,6 @@ class HttpHandler {
 
 struct HttpLimits {
   size_t connections = 0;
-  uint64_t body_bytes = 0;
   std::chrono::milliseconds timeout{};  ///< For silence between requests, for a head, a body, and each write.
 };
 

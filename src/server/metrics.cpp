@@ -21,11 +21,15 @@ std::string describe(const ModelMetrics& model) {
          figure("cache_bytes", model.cache_bytes, "The size of those pages.") +
          figure("cache_reserved_bytes", model.reserved_cache_bytes, "What admitted replies may come to use.") +
          figure("cache_limit_bytes", model.cache_limit_bytes, "What may be reserved.") +
+         figure("prefix_cache_bytes", model.prefix_cache_bytes, "The part of the cache that is only kept for later.") +
          figure("passes_total", model.passes, "Passes over the weights.") +
          figure("pass_rows_total", model.rows, "Token positions in those passes.") +
          figure("prompt_tokens_total", model.prompt_tokens, "Tokens of prompts.") +
          figure("cached_tokens_total", model.cached_tokens, "Those among them that did not have to be read.") +
-         figure("generated_tokens_total", model.generated_tokens, "Tokens of replies.");
+         figure("disk_cached_tokens_total", model.disk_cached_tokens, "Those among these that came from the disk.") +
+         figure("generated_tokens_total", model.generated_tokens, "Tokens of replies.") +
+         figure("drafted_tokens_total", model.drafted_tokens, "Tokens that a drafter proposed.") +
+         figure("accepted_tokens_total", model.accepted_tokens, "Those among them that the model accepted.");
 }
 
 }  // namespace

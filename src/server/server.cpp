@@ -19,6 +19,11 @@ server::HttpLimits checked_limits(const ServerOptions& options) {
   require_within("max_queued", options.max_queued, 0, 4096);
   require_within("max_request_tokens", options.max_request_tokens, 0, 1e9);
   require_within("max_body_bytes", static_cast<double>(options.max_body_bytes), 1, 1e9);
+  require_within("max_media_bytes", static_cast<double>(options.max_media_bytes), 1, 1e9);
+  if (options.max_total_media_bytes < options.max_media_bytes) {
+    fail(ErrorKind::invalid_argument, "max_total_media_bytes must be at least max_media_bytes, {}; raise it",
+         options.max_media_bytes);
+  }
   require_within("client_timeout", options.client_timeout, 0.01, 86400);
   require_within("cached_conversations", options.cached_conversations, 0, 4096);
   check_option_values(options.defaults);
@@ -29,7 +34,6 @@ server::HttpLimits checked_limits(const ServerOptions& options) {
 
   constexpr int kSpareConnections = 256;  // idle ones, and those that are to be refused or only ask for /health
   return {.connections = static_cast<size_t>(options.max_running + options.max_queued + kSpareConnections),
-          .body_bytes = options.max_body_bytes,
           .timeout = std::chrono::milliseconds(static_cast<int64_t>(options.client_timeout * 1e3))};
 }
 

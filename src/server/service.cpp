@@ -30,6 +30,13 @@ std::string percent_decoded(std::string_view text) {
   return plain;
 }
 
+/// A proxy may set the header for its users. A tenant in the body can then only divide that one's cache further.
+std::string tenant_of(const HttpHead& head, const std::string& in_body) {
+  std::string_view header = head.header("x-apc-tenant");
+  if (header.empty()) header = head.header("x-tenant-id");
+  return fmt::format("{}{}{}", header, header.empty() || in_body.empty() ? "" : "\n", in_body);
+}
+
 void answer_preflight(Exchange& exchange) {
   exchange.add_header("Access-Control-Allow-Methods", "GET, POST");
   exchange.add_header("Access-Control-Allow-Headers", "Authorization, *");
@@ -43,6 +50,7 @@ Service::Service(const Model& model, ServerOptions options)
       options_(std::move(options)),
       started_(std::time(nullptr)),
       admission_(options_.max_running + options_.max_queued),
+      media_budget_(options_.max_total_media_bytes),
       completions_(model, options_, metrics_) {
   if (options_.model_names.empty()) options_.model_names = {model.info().model_type};
   if (options_.music) planner_.emplace(model);
@@ -69,7 +77,10 @@ const Service::Route* Service::find_route(std::string_view path) {
 
 void Service::handle(Exchange& exchange) {
   const Stopwatch clock;
-  Call call{exchange};
+  Call call{exchange, Upload(exchange, options_, media_budget_, [&call] {
+              call.ticket->check();
+              call.exchange.check_client();
+            })};
   std::optional<ApiError> failure;
   int status = 200;
   try {
@@ -89,7 +100,7 @@ void Service::handle(Exchange& exchange) {
 }
 
 void Service::dispatch(Call& call) {
-  const HttpHead head = call.exchange.read_head();
+  const HttpHead& head = call.head = call.exchange.read_head();
   const Route* route = find_route(head.path);
   if (route != nullptr) call.route = route->path;
   check_host(head, options_);
@@ -123,8 +134,9 @@ void Service::refuse(Exchange& exchange, const ApiError& error) {
 }
 
 // The body comes first, so that a slow client holds no place in the queue.
-Field Service::admit(Call& call) {
-  const std::string body = call.exchange.read_body();
+Field Service::admit(Call& call, bool takes_media) {
+  const std::string body = takes_media ? call.upload.read_body_with_media() : call.upload.read_body();
+  if (takes_media) call.upload.check_body_besides(bytes_in_long_strings(body));
   call.ticket.emplace(admission_);
   return Field::parse(body);
 }
@@ -158,7 +170,12 @@ void Service::show_model(Call& call) {
   call.exchange.respond(200, kJsonType, model_json(name, model_.info(), completions_.context(), started_));
 }
 
-void Service::chat(Call& call) { answer(call, read_chat_request(admit(call), model_, options_)); }
+void Service::chat(Call& call) {
+  // A statement of its own, so that the body is freed before the reply is written.
+  CompletionRequest request =
+      read_chat_request(admit(call, !model_.info().media.empty()), call.upload, model_, options_);
+  answer(call, std::move(request));
+}
 
 void Service::complete(Call& call) { answer(call, read_text_request(admit(call), model_, options_)); }
 
@@ -169,7 +186,8 @@ void Service::plan_music(Call& call) {
   answer_music(*planner_, call.rest, std::move(body), call.exchange, *call.ticket);
 }
 
-void Service::answer(Call& call, const CompletionRequest& request) {
+void Service::answer(Call& call, CompletionRequest request) {
+  request.options.apc_tenant = tenant_of(call.head, request.options.apc_tenant);
   call.ticket->grow_to(request.replies());
   completions_.answer(request, call.exchange, *call.ticket);
 }

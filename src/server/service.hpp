@@ -10,6 +10,7 @@
 #include "server/completions.hpp"
 #include "server/http.hpp"
 #include "server/metrics.hpp"
+#include "server/upload.hpp"
 
 namespace impasto::server {
 
@@ -24,6 +25,8 @@ class Service final : public HttpHandler {
  private:
   struct Call {
     Exchange& exchange;
+    Upload upload;
+    HttpHead head;
     std::string rest;                         // of the path, after a route that ends with *
     std::string_view route = "other";         // for logs and metrics, in place of the client's own text
     std::optional<Admission::Ticket> ticket;  // held until the response is sent, even an error
@@ -39,7 +42,7 @@ class Service final : public HttpHandler {
   static const Route* find_route(std::string_view path);
   void dispatch(Call& call);
   static void refuse(Exchange& exchange, const ApiError& error);
-  Field admit(Call& call);
+  Field admit(Call& call, bool takes_media = false);
 
   void page(Call& call);
   void health(Call& call);
@@ -50,12 +53,13 @@ class Service final : public HttpHandler {
   void chat(Call& call);
   void complete(Call& call);
   void plan_music(Call& call);
-  void answer(Call& call, const CompletionRequest& request);
+  void answer(Call& call, CompletionRequest request);
 
   Model model_;
   ServerOptions options_;
   int64_t started_;
   Admission admission_;
+  MediaBudget media_budget_;
   Metrics metrics_;
   Completions completions_;
   std::optional<music::Planner> planner_;

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/utf8.hpp"
+#include "media/source.hpp"
 #include "server/text.hpp"
 
 namespace impasto::server {
@@ -93,6 +94,11 @@ Json usage_json(const Usage& usage) {
   json["completion_tokens"] = usage.completion_tokens;
   json["total_tokens"] = usage.prompt_tokens + usage.completion_tokens;
   json["prompt_tokens_details"]["cached_tokens"] = usage.cached_tokens;
+  if (usage.drafted_tokens > 0) {
+    Json& details = json["completion_tokens_details"];
+    details["accepted_prediction_tokens"] = usage.accepted_tokens;
+    details["rejected_prediction_tokens"] = usage.drafted_tokens - usage.accepted_tokens;
+  }
   return json;
 }
 
@@ -109,6 +115,8 @@ std::string model_json(std::string_view name, const ModelInfo& info, int context
   json["max_model_len"] = context;
   json["model_type"] = info.model_type;
   for (const DecoderKind decoder : info.decoders) json["decoders"].push_back(name_of(decoder));
+  json["media"] = Json::array();
+  for (const MediaKind kind : info.media) json["media"].push_back(name_of(kind));
   json["device"] = info.device;
   json["dtype"] = info.dtype;
   return dump(json);

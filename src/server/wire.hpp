@@ -36,6 +36,8 @@ struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;
   int completion_tokens = 0;
+  int drafted_tokens = 0;
+  int accepted_tokens = 0;
 };
 
 /// Writes the response to one request, which must outlive it.

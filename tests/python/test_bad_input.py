@@ -98,7 +98,7 @@ def test_a_truncated_or_missing_file(impasto, copy, name):
         ({"max_denoising_steps": 0}, "max_denoising_steps must be a positive integer"),
         ({"diffusion_sampler": "best"}, "diffusion_sampler must be one of"),
         ({"decoder": "block"}, "cannot run a llama model"),
-        ({"image": "cat.png"}, "--image cannot be used"),
+        ({"image": "cat.png"}, "cannot read 'cat.png'"),
         ({"device": "tpu"}, "tpu"),
         ({"threads": -2}, "threads"),
         ({"no_such_flag": 1}, "--no-such-flag"),

@@ -58,7 +58,7 @@ REFUSALS = [
     ({"messages": []}, "messages is empty"),
     ({"messages": [{"role": "cat", "content": ""}]}, "messages[0].role must be system or"),
     ({"messages": [{"role": "user", "content": 7}]}, "messages[0].content must be a string"),
-    ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "reads text alone"),
+    ({"messages": [{"role": "user", "content": [{"type": "image", "image": "a.png"}]}]}, "reads text alone"),
     ({"messages": [HELLO, call("{")]}, "the arguments of 'f' is not valid JSON"),
     ({"messages": [{"role": "user", "content": "~" * 1000}]}, "maximum context length is 1000"),
     ({"temprature": 1}, "there is no option 'temprature'"),

@@ -1,17 +1,20 @@
 #include <iostream>
-#include <iterator>
 #include <utility>
 
+#include <fmt/format.h>
 #include <unistd.h>
 
+#include "cli/chat_commands.hpp"
 #include "cli/console.hpp"
 #include "cli/generation_flags.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/live_view.hpp"
 #include "cli/load_flags.hpp"
+#include "cli/statistics.hpp"
 #include "core/error.hpp"
 #include "core/utf8.hpp"
 #include "impasto/model.hpp"
+#include "media/limits.hpp"
 
 namespace impasto::cli {
 namespace {
@@ -20,6 +23,7 @@ struct GenerateCommand {
   LoadOptions load;
   GenerationOptions options;
   std::vector<std::string> prompts;
+  std::vector<std::pair<MediaKind, std::string>> media;
   std::optional<std::string> prompt_file;
   std::optional<std::string> system;
   bool raw = false;
@@ -58,7 +62,7 @@ std::string with_schema(const GenerateCommand& command, const std::string& text)
                      clean_text(*command.options.json_schema));
 }
 
-std::vector<Message> opening_messages(const GenerateCommand& command) {
+Transcript opening_transcript(const GenerateCommand& command) {
   std::vector<std::string> prompts = command.prompts;
   if (command.prompt_file) prompts = {read_prompt(*command.prompt_file)};
   if (prompts.empty() && !command.chat) {
@@ -71,37 +75,29 @@ std::vector<Message> opening_messages(const GenerateCommand& command) {
     fail(ErrorKind::invalid_argument, "--describe-schema has nothing to describe; add --json-schema");
   }
   if (!prompts.empty()) prompts.back() = with_schema(command, prompts.back());
-  std::vector<Message> messages;
+  Transcript transcript;
   if (command.system) {
     require_utf8(*command.system, "--system");
-    messages.push_back({"system", *command.system});
+    transcript.add("system", *command.system);
   }
-  for (std::string& prompt : prompts) {
+  check_media_count(command.media.size());
+  for (const auto& [kind, location] : command.media) transcript.attach(Media::open(kind, location));
+  for (const std::string& prompt : prompts) {
     require_utf8(prompt, "--prompt");
-    messages.push_back({"user", std::move(prompt)});
+    if (&prompt == &prompts.back()) {
+      transcript.ask(prompt);
+    } else {
+      transcript.add("user", prompt);
+    }
   }
-  return messages;
+  return transcript;
 }
 
-std::string statistics(const GenerationResult& result) {
-  std::string lines = result.text.empty() ? "No text generated for this prompt\n" : "";
-  const auto out = std::back_inserter(lines);
-  fmt::format_to(out, "Prompt: {} tokens, {:.3f} tokens-per-sec\n", result.prompt_tokens, result.prompt_tps);
-  fmt::format_to(out, "Generation: {} tokens, {:.3f} tokens-per-sec\n", result.generation_tokens,
-                 result.generation_tps);
-  if (const auto& diffusion = result.diffusion) {
-    fmt::format_to(out, "Diffusion: {} steps, {:.2f} tokens per step, {:.3f} work tokens-per-sec\n",
-                   diffusion->denoising_steps, diffusion->tokens_per_forward, diffusion->work_tps);
-  }
-  if (const auto& rolling = result.rolling) {
-    fmt::format_to(out, "Rolling: {:.2f} tokens per commit, {} jumps, ended by {}\n", rolling->average_commit_len,
-                   rolling->jump_count, rolling->stop_reason.empty() ? "Ctrl-C" : rolling->stop_reason);
-  }
-  if (const auto& constraint = result.constraint) {
-    fmt::format_to(out, "Constraint: {} repairs, {} extra steps\n", constraint->repairs, constraint->extra_steps);
-  }
-  fmt::format_to(out, "Peak memory: {:.3f} GB\n", result.peak_memory);
-  return lines;
+std::string list_files(const std::vector<Media>& media) {
+  std::vector<std::string_view> names;
+  names.reserve(media.size());
+  for (const Media& medium : media) names.push_back(medium.source().name());
+  return media.empty() ? "" : fmt::format("Files: [{}]\n\n", fmt::join(names, ", "));
 }
 
 bool wants_live_view(const GenerateCommand& command, const Model& model) {
@@ -114,22 +110,23 @@ class Session {
  public:
   explicit Session(GenerateCommand command)
       : command_(std::move(command)),
-        messages_(opening_messages(command_)),
+        transcript_(opening_transcript(command_)),
         model_(Model::load(command_.load)),
         is_live_(wants_live_view(command_, model_)) {
     if (is_live_) command_.options.diffusion_show_unmasking = true;
+    for (const auto& medium : command_.media) require_input(model_.info(), medium.first);
     if (command_.verbose)
       print_aside(fmt::format("Device: {}, {} weights\n", model_.info().device, model_.info().weight_format));
   }
 
   int answer_once() {
-    if (!command_.raw && messages_.size() == 1 && !model_.processor().has_chat_template()) {
+    if (!command_.raw && transcript_.messages().size() == 1 && !model_.processor().has_chat_template()) {
       print_aside("This model has no chat template, so it continues the prompt as with --raw\n");
       command_.raw = true;
     }
-    const std::string prompt = render(messages_);
+    const std::string prompt = render(transcript_.messages());
     Generation generation = start(prompt, {});
-    if (command_.verbose) print_aside(fmt::format("{}Prompt: {}\n", kRule, prompt));
+    if (command_.verbose) print_aside(fmt::format("{}{}Prompt: {}\n", kRule, list_files(transcript_.media()), prompt));
     const GenerationResult result = print_reply(generation);
     if (command_.verbose) print_aside(fmt::format("{}{}", kRule, statistics(result)));
     return result.finish_reason == FinishReason::cancelled ? kInterruptedStatus : 0;
@@ -137,28 +134,39 @@ class Session {
 
   int converse() {
     const Conversation conversation;
-    while ((!messages_.empty() && messages_.back().role == "user") || read_turn()) {
+    for (bool goes_on = true; goes_on;) {
       try {
-        Generation generation = start(render(messages_), conversation);
-        messages_.push_back({"assistant", print_reply(generation, "Assistant: ").text});
+        if (transcript_.awaits_reply()) {
+          Generation generation = start(render(transcript_.messages()), conversation);
+          transcript_.add("assistant", print_reply(generation, "Assistant: ").text);
+        }
+        goes_on = read_line();
       } catch (const Error& error) {
         // Someone at the keyboard can say it another way; a script must learn that a turn was lost.
-        if (!is_terminal(STDIN_FILENO) || error.kind() != ErrorKind::invalid_argument) throw;
+        if (!is_terminal(STDIN_FILENO) || !is_about_input(error.kind())) throw;
         print_aside(fmt::format("impasto: {}\n", error.what()));
-        while (!messages_.empty() && messages_.back().role == "user") messages_.pop_back();
+        transcript_.withdraw_questions();
       }
     }
     return 0;
   }
 
  private:
-  bool read_turn() {
+  static bool is_about_input(ErrorKind kind) {
+    return kind == ErrorKind::invalid_argument || kind == ErrorKind::unsupported || kind == ErrorKind::not_found ||
+           kind == ErrorKind::network;
+  }
+
+  /// False at the end of the chat.
+  bool read_line() {
     print_aside("User: ");
     std::string line;
     if (!std::getline(std::cin, line)) print_aside("\n");
     if (line.ends_with('\r')) line.pop_back();
-    messages_.push_back({"user", with_schema(command_, clean_text(line))});
-    return !messages_.back().content.empty();
+    line = clean_text(line);
+    const ChatLine kind = obey(line, transcript_, model_.info());
+    if (kind == ChatLine::question) transcript_.ask(with_schema(command_, line));
+    return kind != ChatLine::end;
   }
 
   std::string render(std::span<const Message> messages) const {
@@ -166,9 +174,10 @@ class Session {
     return model_.processor().apply_chat_template(messages, {.enable_thinking = command_.options.enable_thinking});
   }
 
-  /// The negative prompt takes the place of the last message, in the same frame.
+  /// The negative prompt takes the place of the last message, in the same frame but with no media.
   std::vector<Token> encode_negative_prompt(const std::string& text) const {
-    std::vector<Message> messages = messages_;
+    std::vector<Message> messages = transcript_.messages();
+    for (Message& message : messages) message.attachments.clear();
     messages.back().content = text;
     return model_.processor().encode(render(messages), command_.raw);
   }
@@ -178,7 +187,8 @@ class Session {
                     .options = command_.options,
                     .conversation = std::move(conversation),
                     .progress = command_.load.source.progress,
-                    .notice = command_.load.source.notice};
+                    .notice = command_.load.source.notice,
+                    .media = transcript_.media()};
     if (const auto text = std::exchange(request.options.negative_prompt, {})) {
       require_utf8(*text, "--negative-prompt");
       request.negative_prompt = encode_negative_prompt(*text);
@@ -209,7 +219,7 @@ class Session {
   }
 
   GenerateCommand command_;
-  std::vector<Message> messages_;
+  Transcript transcript_;
   Model model_;
   bool is_live_;
 };
@@ -225,13 +235,31 @@ int run(GenerateCommand command) {
   return is_chat ? session.converse() : session.answer_once();
 }
 
+void read_media_flags(const Flags& flags, GenerateCommand& command) {
+  for (const MediaKind kind : {MediaKind::image, MediaKind::video, MediaKind::audio}) {
+    for (std::string& location : flags.given(fmt::format("--{}", name_of(kind)))) {
+      command.media.emplace_back(kind, std::move(location));
+    }
+  }
+  if (command.media.empty() || !flags.given("--model").empty()) return;
+  if (!flags.given("--audio").empty()) {
+    fail(ErrorKind::invalid_argument,
+         "--audio has no default model; name one that hears, such as Gemma 4 E2B, with --model");
+  }
+  command.load.source.model = kDefaultVisionModel;
+}
+
 void define(const Flags& flags) {
   const auto command = std::make_shared<GenerateCommand>();
   const Flag prompt = flags.words("--prompt", Words::many, "What to answer; each value is a message of its own");
   flags.value("--prompt-file", command->prompt_file, "Reads the prompt from a file; - is standard input")
       .excludes(prompt);
+  flags.words("--image", Words::many, "Pictures for the last message: paths, URLs or data URIs").takes("FILE");
+  flags.words("--video", Words::many, "Videos, likewise").takes("FILE");
+  flags.words("--audio", Words::many, "Sounds, likewise").takes("FILE");
   const Flag system = flags.value("--system", command->system, "A system message");
-  const Flag chat = flags.toggle("--chat", command->chat, "Converses, a line at a time, until an empty line");
+  const Flag chat = flags.toggle("--chat", command->chat,
+                                 "Converses, a line at a time, until an empty line; /help lists its commands");
   flags.toggle("--raw", command->raw, "Continues the prompt as it is, with no chat template")
       .excludes(system)
       .excludes(chat);
@@ -249,6 +277,7 @@ void define(const Flags& flags) {
   flags.runs([=] {
     refuse_absent_flags(flags);
     command->prompts = flags.given("--prompt");
+    read_media_flags(flags, *command);
     command->options = read_generation_flags(flags);
     return run(*command);
   });

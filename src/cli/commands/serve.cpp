@@ -87,12 +87,23 @@ void add_limit_flags(const Flags& flags, ServerOptions& server) {
   flags.value("--max-running", server.max_running, "The most replies that are written at once").shows_default();
   flags.value("--max-queued", server.max_queued, "How many more may wait; the rest get 429").shows_default();
   flags.value("--max-request-tokens", server.max_request_tokens, "Of a prompt and its reply; 0 is the model's context");
-  flags.bytes("--max-body-bytes", server.max_body_bytes, "The largest request").shows_default();
+  flags.bytes("--max-body-bytes", server.max_body_bytes, "The largest request, besides its media").shows_default();
   flags.value("--client-timeout", server.client_timeout, "Seconds to wait for a client to send or read")
       .shows_default();
   flags
       .value("--cached-conversations", server.cached_conversations, "How many replies keep their cache for a next turn")
       .shows_default();
+}
+
+void add_media_flags(const Flags& flags, ServerOptions& server) {
+  flags.bytes("--max-media-bytes", server.max_media_bytes,
+              "Of one request's pictures, videos and sounds (default: 64MB)");
+  flags.bytes("--max-total-media-bytes", server.max_total_media_bytes, "Of all requests in progress (default: 512MB)");
+  flags.toggle("--media-urls,!--no-media-urls", server.media_access.urls,
+               "Fetches media from public URLs (the default)");
+  flags.toggle("--allow-private-media", server.media_access.private_addresses,
+               "Also from this machine and private networks");
+  flags.toggle("--allow-media-files", server.media_access.files, "Lets clients name any media file that it can read");
 }
 
 void define(const Flags& flags) {
@@ -106,6 +117,7 @@ void define(const Flags& flags) {
   flags.words("--allow-origin", Words::many, "Web pages that may use it; * is any").takes("URL");
   flags.toggle("--music", server.music, "Also serves the modes of a music planner");
   add_limit_flags(flags, server);
+  add_media_flags(flags, server);
   flags.value("--drain-timeout", command->drain_seconds, "Seconds that requests get after SIGTERM").shows_default();
   flags.toggle("--quiet", command->quiet, "Logs no requests");
   flags.toggle("--random-weights", command->load.random_weights, "For timing: reads only the config and the tokenizer");
