@@ -1,0 +1,2 @@
+impasto_tests(media impasto_media)
+impasto_test_program(media_probe SOURCES media_probe.cpp LIBRARIES impasto_media)
