@@ -117,10 +117,10 @@ Image with_width(const Image& image, const Taps& taps) {
   return result;
 }
 
-/// The order shows in the result, which is rounded between the passes. Pillow shortens a very tall picture first.
+/// The order shows in the result, which is rounded between the passes. Pillow 13 chooses it to save work.
 bool takes_height_first(const Image& image, ImageSize size, Resampler resampler) {
   if (int64_t{size.width} * image.height > kMostPixels) return true;
-  return resampler == Resampler::pillow && image.height > 100 * image.width && size.height < image.height;
+  return resampler == Resampler::pillow && image.height - size.height > std::max(2 * (image.width - size.width), 0);
 }
 
 }  // namespace

@@ -110,7 +110,7 @@ def test_resizing_is_exact(probe, number, filter):
 
     random = np.random.default_rng(number)
     sizes = [(1, 1, 9, 5), (640, 480, 1, 1), (50, 40, 50, 17), (50, 40, 91, 40), (700, 500, 1024, 384)]
-    sizes += [(3, 400, 7, 50), (3, 400, 7, 500), (4, 400, 7, 50), (400, 3, 50, 7), (30, 90, 200, 10)]
+    sizes += [(3, 400, 7, 500), (50, 60, 40, 40), (50, 61, 40, 40), (400, 3, 50, 7), (30, 90, 200, 10)]
     for width, height, *size in sizes + random.integers(1, 200, (40, 4)).tolist():
         pixels = random.integers(0, 256, (height, width, 3), np.uint8)
         uri = data_uri(picture("PNG", pixels=pixels, compress_level=0))
@@ -130,7 +130,8 @@ VIDEOS = {
     "h264": {},
     "h264 with open groups": {"options": {"x264-params": "open-gop=1:bframes=3:b-adapt=0:scenecut=0"}},
     "h264 trimmed": {"times": range(-5, 25)},
-    "h264 at a varying rate": {"times": [*range(15), *range(15, 90, 5)]},
+    # With B-frames, FFmpeg's versions disagree on the length of such a file, and so on its rate.
+    "h264 at a varying rate": {"times": [*range(15), *range(15, 90, 5)], "options": {"bf": "0"}},
     "h264 in fragments": {"muxing": {"movflags": "frag_keyframe+empty_moov"}},
     "h264 bt709": {"colorspace": 1},
     "h264 bt709 full range": {"colorspace": 1, "color_range": 2},
