@@ -1,0 +1,1 @@
+impasto_module(image PUBLIC impasto_engine PRIVATE impasto_media)

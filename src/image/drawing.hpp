@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "image/loading.hpp"
+#include "image/plan.hpp"
+
+namespace impasto::image {
+
+/// Makes one picture from `text`, which is the prompt or its caption. With `phases`, it also profiles a step.
+Result draw(LoadedPipeline& pipeline, const Request& request, const Plan& plan, const std::string& text,
+            std::vector<Timing>* phases = nullptr);
+
+}  // namespace impasto::image

@@ -1,0 +1,89 @@
+#include "image/latents.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "core/error.hpp"
+#include "core/random.hpp"
+
+namespace impasto::image {
+namespace {
+
+/// Calls `visit` with the index of each value among the tokens, its channel there, and its index among the latents.
+template <typename Visit>
+void for_each_value(ImageSize size, int depth, PatchOrder order, Visit visit) {
+  size_t latent = 0;
+  for (int y = 0; y < 2 * size.height; ++y) {
+    for (int x = 0; x < 2 * size.width; ++x) {
+      const size_t token = static_cast<size_t>(y / 2) * size.width + x / 2;
+      const int pixel = y % 2 * 2 + x % 2;
+      for (int c = 0; c < depth; ++c) {
+        const int channel = order == PatchOrder::by_channel ? 4 * c + pixel : pixel * depth + c;
+        visit(token * 4 * depth + channel, channel, latent++);
+      }
+    }
+  }
+}
+
+void require_finite(std::span<const float> values) {
+  if (are_finite(values)) return;
+  fail(ErrorKind::device, "the model's numbers overflowed; use --dtype bfloat16 or float32, or less guidance");
+}
+
+/// Exact from 0 to 255, with ties to even, and several times as fast as a call of nearbyint.
+uint8_t to_level(float value) {
+  constexpr float kRounder = 0x1p23F;
+  return static_cast<uint8_t>(std::clamp(value / 2 + 0.5F, 0.0F, 1.0F) * 255 + kRounder - kRounder);
+}
+
+}  // namespace
+
+std::vector<float> make_noise(uint64_t seed, int tokens, int channels) {
+  std::vector<float> noise;
+  noise.reserve(static_cast<size_t>(tokens) * channels);
+  const auto add_pair = [&](uint32_t first, uint32_t second) {  // Box and Muller's transform
+    const float radius = std::sqrt(-2 * std::log(to_unit(first)));
+    const float angle = 2 * std::numbers::pi_v<float> * to_unit(second);
+    noise.push_back(radius * std::cos(angle));
+    noise.push_back(radius * std::sin(angle));
+  };
+  for (int token = 0; token < tokens; ++token) {
+    const RandomKey key{.seed = seed, .position = static_cast<uint32_t>(token), .purpose = RandomPurpose::noise};
+    for (int block = 0; block < channels / 4; ++block) {
+      const RandomWords words = random_block(key, block);
+      add_pair(words.x, words.y);
+      add_pair(words.z, words.w);
+    }
+  }
+  return noise;
+}
+
+std::vector<float> to_tokens(Workspace& space, const Vae& vae, PatchOrder order, const Image& picture) {
+  Vae::Grid pixels{picture.width, picture.height, std::vector<float>(picture.rgb.size())};
+  std::ranges::transform(picture.rgb, pixels.values.begin(),
+                         [](uint8_t level) { return static_cast<float>(level) / 255 * 2 - 1; });
+  const Vae::Grid latents = vae.encode(space.backend(), space.pass(), pixels);
+  std::vector<float> tokens(latents.values.size());
+  for_each_value({latents.width / 2, latents.height / 2}, vae.latent_channels(), order,
+                 [&](size_t value, int channel, size_t latent) {
+                   tokens[value] =
+                       (latents.values[latent] - vae.patch_means()[channel]) / vae.patch_deviations()[channel];
+                 });
+  return tokens;
+}
+
+Image to_picture(Workspace& space, const Vae& vae, PatchOrder order, std::span<const float> tokens, ImageSize size) {
+  require_finite(tokens);
+  Vae::Grid latents{2 * size.width, 2 * size.height, std::vector<float>(tokens.size())};
+  for_each_value(size, vae.latent_channels(), order, [&](size_t value, int channel, size_t latent) {
+    latents.values[latent] = tokens[value] * vae.patch_deviations()[channel] + vae.patch_means()[channel];
+  });
+  const Vae::Grid pixels = vae.decode(space.backend(), space.pass(), latents);
+  require_finite(pixels.values);
+  Image picture{pixels.width, pixels.height, std::vector<uint8_t>(pixels.values.size())};
+  std::ranges::transform(pixels.values, picture.rgb.begin(), to_level);
+  return picture;
+}
+
+}  // namespace impasto::image
