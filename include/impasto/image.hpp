@@ -74,8 +74,8 @@ struct Result {
 
   /// With the prompt, the seed and the other settings as text chunks.
   std::string to_png() const;
-  /// All but the pixels.
-  std::string to_json() const;
+  /// All but the pixels, and the path if they were saved.
+  std::string to_json(const std::filesystem::path& path = {}) const;
 };
 
 /// Refuses a path at which save() could not write. It leaves nothing behind.

@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
-impasto_module(cli PUBLIC impasto_engine PRIVATE CLI11::CLI11 PkgConfig::UTF8PROC)
+impasto_module(cli PUBLIC impasto_engine impasto_image PRIVATE CLI11::CLI11 PkgConfig::UTF8PROC)
 # Parsing flags takes no time to run, but CLI11 takes long to optimize.
 set_source_files_properties(flags.cpp PROPERTIES
   COMPILE_OPTIONS -O0 COMPILE_DEFINITIONS IMPASTO_VERSION="${PROJECT_VERSION}")

@@ -1,1 +1,1 @@
-impasto_module(image PUBLIC impasto_engine PRIVATE impasto_media)
+impasto_module(image PUBLIC impasto_engine impasto_media)

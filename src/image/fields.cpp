@@ -95,8 +95,9 @@ void set_field(Request& request, std::string_view name, const std::string& text)
   assign(request, name, words_to_json(name, {&text, 1}, takes_text(name)));
 }
 
-std::string Result::to_json() const {
-  return Json{{"prompt", prompt},
+std::string Result::to_json(const std::filesystem::path& path) const {
+  return Json{{"path", or_null(path.string())},
+              {"prompt", prompt},
               {"revised_prompt", or_null(revised_prompt)},
               {"seed", seed},
               {"width", image.width},
@@ -108,7 +109,7 @@ std::string Result::to_json() const {
               {"prompt_tokens", prompt_tokens},
               {"peak_memory", peak_memory},
               {"seconds", to_object(stages)}}
-      .dump();
+      .dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string BenchmarkResult::to_json() const {

@@ -47,7 +47,7 @@ class KleinPass {
         rows_(static_cast<int>(places.size())),
         cache_(cache),
         turns_(turns_at(places)),
-        attention_(pass, std::array{rows_ + cache.rows_to_add()}, {model.heads, model.head_size}) {
+        attention_(pass, std::array{rows_}, std::array{rows_ + cache.rows_to_add()}, {model.heads, model.head_size}) {
     modulate(time);
   }
 

@@ -2,6 +2,7 @@
 
 #include "cli/console.hpp"
 #include "cli/generation_flags.hpp"
+#include "cli/image_commands.hpp"
 #include "cli/load_flags.hpp"
 #include "core/error.hpp"
 #include "impasto/benchmark.hpp"
@@ -76,7 +77,12 @@ void define(const Flags& flags) {
   flags.toggle("--json", command->json, "Prints the result as one JSON object");
   add_load_flags(flags, options.load);
   add_generation_flags(flags);
+  add_image_flags(flags, ImageUse::timing);
   flags.runs([=] {
+    if (wants_image(flags)) {
+      command->options.load.random_weights = command->options.random_weights;
+      return time_image(flags, command->options.load, command->options.repeats, command->json);
+    }
     command->options.generation = read_generation_flags(flags);
     return run(*command);
   });

@@ -1,0 +1,1 @@
+impasto_test_program(image_probe SOURCES image_probe.cpp LIBRARIES impasto_image)
