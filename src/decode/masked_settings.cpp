@@ -157,6 +157,7 @@ void refuse_unused(const MaskedSettings& settings, const GenerationOptions& opti
   require(!options.masked_loop.empty(), "masked_loop " + options.masked_loop, options.masked_loop == name_of(loop));
   require(is_speculative(options.generation_mode), "generation_mode " + options.generation_mode,
           loop == linear_speculative);
+  require(options.kv_bits.has_value(), "kv_bits", !settings.is_bidirectional());
   require(options.block_length.has_value(), "block_length", loop != dream);
   require(options.threshold.has_value(), "threshold", loop != linear_speculative);
   require(options.max_denoising_steps.has_value(), "max_denoising_steps", loop != linear_speculative);

@@ -30,6 +30,7 @@ std::vector<Generation> Engine::start(std::vector<Order> orders, std::shared_ptr
   }
   if (generations.empty()) return generations;
   Job& first = *generations.front().job_;
+  if (first.order.media) first.order.media->preprocess();
   if (notice) std::ranges::for_each(first.results.reply().notices, notice);
   if (first.conversation) claim(*first.conversation, shared_from_this());
 
@@ -75,7 +76,7 @@ int Engine::longest_reply(const Job& job) {
     int least = 1;
     for (int most = job.order.max_tokens; least < most;) {
       const int middle = most - (most - least) / 2;
-      if (budget.bytes_of(job.pages_for(middle, budget)) <= bytes) {
+      if (bytes_of(job.pages_for(middle)) <= bytes) {
         least = middle;
       } else {
         most = middle - 1;
@@ -90,8 +91,8 @@ int Engine::longest_reply(const Job& job) {
 
 void Engine::require_room(Job& job) const {
   const PageBudget& budget = batcher_.budget();
-  job.pages = job.pages_for(job.order.max_tokens, budget);
-  const size_t needed = budget.bytes_of(job.pages);
+  job.pages = job.pages_for(job.order.max_tokens);
+  const size_t needed = bytes_of(job.pages);
   if (needed <= budget.limit()) return;
   fail(ErrorKind::out_of_resources,
        "a prompt of {} tokens and a reply of up to {}{} need {} of key-value cache, but {} has room for {}; shorten "

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cache/layouts.hpp"
+
 namespace impasto {
 
 BatchBuilder::BatchBuilder(const Backend& backend, const NetworkShape& shape, Program& program)
@@ -41,12 +43,7 @@ void BatchBuilder::clear() {
   batch_.unconditional_rows = 0;
   program_->draws.clear();
   program_->adjustments.clear();
-  for (KvLayout& layout : program_->layouts) {
-    layout.pages.clear();
-    layout.slots.clear();
-    layout.visible.clear();
-    layout.segments.clear();
-  }
+  clear_layouts(program_->layouts);
   twin_rows_.clear();
   guided_draws_ = 0;
   shared_adjustments_.clear();
@@ -150,11 +147,7 @@ void BatchBuilder::pad_rows() {
   batch_.tokens.resize(rows);
   batch_.positions.resize(rows);
   if (!batch_.coordinates.empty()) complete_coordinates(batch_);
-  // Any layouts after the cache's are the network's own, and it fills them as it records the pass.
-  for (KvLayout& layout : std::span(program_->layouts).first(shape_->cache_groups.size())) {
-    layout.slots.resize(rows, -1);
-    layout.visible.resize(rows, {0, 1});
-  }
+  pad_layouts(program_->layouts, static_cast<int>(shape_->cache_groups.size()), batch_.rows());
 }
 
 /// It counts on, so that all batches of one padded size in which every row is summarized are the same program.

@@ -4,10 +4,10 @@
 
 namespace impasto {
 
-Batcher::Batcher(LoadedModel& model)
+Batcher::Batcher(LoadedModel& model, std::function<void()> ask_for_pages)
     : model_(&model),
       scheduler_(std::make_unique<Scheduler>(*model.backend, *model.network)),
-      budget_(scheduler_->pools()) {
+      prefixes_(model, budget_, std::move(ask_for_pages)) {
   measure_memory();
 }
 
@@ -21,11 +21,13 @@ void Batcher::measure_memory() {
   budget_.set_limit(limit);
 }
 
-ModelMetrics Batcher::metrics() const {
+ModelMetrics Batcher::metrics() {
   ModelMetrics metrics = totals_;
   metrics.running = static_cast<int>(running_.size());
   metrics.waiting = static_cast<int>(waiting_.size());
   metrics.reserved_cache_bytes = budget_.promised_bytes();
+  metrics.prefix_cache_bytes = prefixes_.shelves().spare_bytes();
+  metrics.disk_cached_tokens = prefixes_.disk_tokens();
   if (!scheduler_) return metrics;
   metrics.cache_bytes = scheduler_->cache_bytes_in_use();
   for (const PagePool& pool : scheduler_->pools()) metrics.cache_pages += pool.pages_in_use();
@@ -36,18 +38,23 @@ void Batcher::advance(std::vector<double>* op_seconds) {
   tidy();
   admit_waiting();
   share_prompts();
+  search_prefixes();
   choose_jobs();
   if (chosen_.empty()) return;
 
   lanes_.clear();
   for (Job* job : chosen_) lanes_.push_back(&job->lane);
-  if (const int rows = scheduler_->run_pass(lanes_, op_seconds); rows > 0) {
-    ++totals_.passes;
-    totals_.rows += rows;
-  }
+  const int rows = scheduler_->run_pass(lanes_, op_seconds);
+  totals_.passes += rows > 0 ? 1 : 0;
+  totals_.rows += rows;
   for (Job* job : chosen_) absorb(*job);
   share_prompts();  // before a sibling that is over gives up its cache
   tidy();
+  feed_disk(1 + 2 * rows / kPageSlots);  // faster than passes fill pages
+}
+
+void Batcher::feed_disk(int pages) {
+  if (scheduler_) prefixes_.writer().feed(*model_->backend, pages);
 }
 
 void Batcher::tidy() {
@@ -79,37 +86,67 @@ void Batcher::admit_waiting() {
   }
 }
 
-/// An idle conversation's cache only saves time, so it goes first. The job's own is a part of what the job needs.
+/// The cache of the job's own conversation is a part of what the job needs.
 bool Batcher::make_room(const Job& job) {
+  scheduler_->provide_for(job.tracks);
+  std::deque<PagePool>& pools = scheduler_->pools();
+  for (PagePool& pool : pools) pool.on_shortage([this](PagePool& full) { relieve(full); });
+
   const auto own = std::ranges::find(idle_, job.conversation.get(), &IdleCache::conversation);
   PageCounts more = job.pages;
-  if (own != idle_.end()) {
-    for (size_t group = 0; group < more.size(); ++group) more[group] -= std::min(more[group], own->pages[group]);
+  if (own != idle_.end() && own->scope != job.scope) {
+    forget(own->conversation);
+  } else if (own != idle_.end()) {
+    for (PageCount& count : more) count.pages -= std::min(count.pages, count_of(own->pages, count.kind));
     idle_.splice(idle_.end(), idle_, own);
   }
-  std::deque<PagePool>& pools = scheduler_->pools();
   while (!budget_.has_room(more, pools)) {
-    if (idle_.empty() || idle_.front().conversation == job.conversation.get()) break;
-    forget(idle_.front().conversation);
+    if (give_way(job, more)) continue;
+    if (!running_.empty()) return false;
+    // Its own conversation's pages lie in slabs whose memory another pool needs.
+    forget(job.conversation.get());
+    prefixes_.clear();
+    for (PagePool& pool : pools) pool.free_slabs();
+    break;
   }
-  if (budget_.has_room(more, pools)) return true;
-  if (!running_.empty()) return false;
-  // One pool holds free pages where another needs the memory.
-  forget(job.conversation.get());
-  for (PagePool& pool : pools) pool.free_slabs();
   return true;
+}
+
+/// Cached prefixes and idle conversations only save time. Returns whether anything was left to give up.
+bool Batcher::give_way(const Job& job, const PageCounts& more) {
+  if (budget_.can_promise(more) && shed_spare_pages()) return true;
+  if (idle_.empty() || idle_.front().conversation == job.conversation.get()) return false;
+  forget(idle_.front().conversation);
+  return true;
+}
+
+/// Gives up some memory that is promised to nobody. Returns whether there was any.
+bool Batcher::shed_spare_pages() {
+  for (PagePool& pool : scheduler_->pools()) {
+    if (pool.free_slabs(budget_.promised(pool.kind()))) return true;
+  }
+  return prefixes_.evict();
+}
+
+/// Cached prefixes use pages that are promised, until the moment a sequence comes for them.
+void Batcher::relieve(PagePool& pool) {
+  const auto room = [&] { return budget_.room_for(pool, scheduler_->pools()); };
+  while (pool.is_full() && room() <= pool.pages() && shed_spare_pages()) {
+  }
+  const size_t promised = budget_.promised(pool.kind());
+  pool.expect(std::min(room(), promised > pool.pages() ? promised : pool.pages() + pool.pages() / 8));
 }
 
 void Batcher::admit(Job& job) {
   Lane& lane = job.lane;
   running_.reserve(running_.size() + 1);
-  std::unique_ptr<SequenceCache> twin_cache = lane.guidance ? scheduler_->make_cache() : nullptr;
+  std::unique_ptr<SequenceCache> twin_cache = lane.guidance ? scheduler_->make_cache(job.tracks) : nullptr;
   lane.cache = take_idle(job.conversation.get());
-  if (!lane.cache) lane.cache = scheduler_->make_cache();
+  if (!lane.cache) lane.cache = scheduler_->make_cache(job.tracks);
   lane.twin_cache = std::move(twin_cache);
-  // Templates drop the reasoning from earlier replies.
-  if (job.conversation) lane.cache->bookmark(job.order.task.prompt_size());
-  budget_.promise(job.pages, scheduler_->pools());
+  if (job.bookmarks_prompt()) job.prefix.bookmark = job.order.task.prompt_size();
+  lane.cache->bookmark(job.prefix.bookmark);
+  budget_.promise(job.pages);
   job.results.start_clock();
   running_.push_back(&job);
 }
@@ -123,7 +160,14 @@ std::unique_ptr<SequenceCache> Batcher::take_idle(const KeptCache* conversation)
   return cache;
 }
 
-void Batcher::forget(const KeptCache* conversation) { take_idle(conversation); }
+void Batcher::forget(const KeptCache* conversation) {
+  if (take_idle(conversation)) prefixes_.shelves().recount();
+}
+
+void Batcher::forget_cleared_prefixes() {
+  if (!prefixes_.shelves().sweep()) return;
+  for (PagePool& pool : scheduler_->pools()) pool.free_slabs(budget_.promised(pool.kind()));
+}
 
 /// A fork takes over the pages of a sibling that has read the prompt, and then skips them as a conversation does.
 void Batcher::share_prompts() {
@@ -140,12 +184,23 @@ void Batcher::share_prompts() {
   }
 }
 
+void Batcher::search_prefixes() {
+  for (Job* job : running_) {
+    try {
+      if (!job->awaits_prompt && !job->prefix.is_over) prefixes_.search(*job, running_);
+    } catch (const std::exception&) {
+      job->lane.failure = std::current_exception();
+    }
+  }
+}
+
 /// Replies in progress go before prompts. One whose reader is behind pauses, unless the queue waits for it alone.
 void Batcher::choose_jobs() {
   chosen_.clear();
   const auto choose = [&](bool has_read_prompt, bool is_behind) {
     for (Job* job : running_) {
-      if (!job->awaits_prompt && job->has_read_prompt == has_read_prompt && job->is_behind == is_behind)
+      if (job->prefix.is_over && !job->is_over() && job->has_read_prompt == has_read_prompt &&
+          job->is_behind == is_behind)
         chosen_.push_back(job);
     }
   };
@@ -157,6 +212,7 @@ void Batcher::choose_jobs() {
 void Batcher::absorb(Job& job) {
   const bool had_read_prompt = job.has_read_prompt;
   const int tokens_before = job.results.reply().size();
+  prefixes_.note_progress(job);
   job.absorb(*scheduler_);
   totals_.generated_tokens += job.results.reply().size() - tokens_before;
   if (job.has_read_prompt == had_read_prompt) return;
@@ -167,11 +223,16 @@ void Batcher::absorb(Job& job) {
 void Batcher::stop(Job& job) {
   Lane& lane = job.lane;
   scheduler_->retire(lane);
+  prefixes_.retire(job, running_);
+  if (lane.has_overflowed) {
+    prefixes_.clear();
+    scheduler_->scrub();
+  }
   budget_.release(job.pages);
   if (job.conversation) {
     PageCounts pages = lane.cache->pages_held();
-    idle_.push_back({job.conversation.get(), std::move(lane.cache), std::move(pages)});
-    budget_.promise(idle_.back().pages, scheduler_->pools());
+    idle_.push_back({job.conversation.get(), job.scope, std::move(lane.cache), std::move(pages)});
+    budget_.promise(idle_.back().pages);
   }
   lane.cache.reset();
   lane.twin_cache.reset();
@@ -181,6 +242,8 @@ void Batcher::stop(Job& job) {
 void Batcher::offload() {
   if (!scheduler_) return;
   while (!idle_.empty()) forget(idle_.front().conversation);
+  prefixes_.writer().feed_all(*model_->backend);
+  prefixes_.clear();
   scheduler_.reset();
   leave_device(*model_);
   ++totals_.offloads;

@@ -6,14 +6,15 @@
 #include <vector>
 
 #include "engine/job.hpp"
+#include "engine/prefix/keeper.hpp"
 
 namespace impasto {
 
 /// Continuous batching: which jobs run, and which wait for room. One thread at a time may use it.
 class Batcher {
  public:
-  /// The model must outlive it.
-  explicit Batcher(LoadedModel& model);
+  /// The model must outlive it. DiskWriter says what the function is for.
+  Batcher(LoadedModel& model, std::function<void()> ask_for_pages);
 
   /// It lets go of a job as it sets has_ended.
   void enqueue(Job& job) { waiting_.push_back(&job); }
@@ -22,6 +23,9 @@ class Batcher {
   /// Ends the jobs that are over or cancelled.
   void tidy();
   void forget(const KeptCache* conversation);
+  void forget_cleared_prefixes();
+  /// Copies at most this many of the pages that are to go to the disk.
+  void feed_disk(int pages);
 
   void limit_running(int count) { most_running_ = count; }
   /// Sets the budget's limit from the memory that is free now.
@@ -31,11 +35,13 @@ class Batcher {
 
   const PageBudget& budget() const { return budget_; }
   const Scheduler& scheduler() const { return *scheduler_; }
-  ModelMetrics metrics() const;
+  DiskWriter& disk_writer() { return prefixes_.writer(); }
+  ModelMetrics metrics();
 
  private:
   struct IdleCache {
     const KeptCache* conversation;
+    Digest scope;
     std::unique_ptr<SequenceCache> cache;
     PageCounts pages;
   };
@@ -43,9 +49,13 @@ class Batcher {
   void admit_waiting();
   void restore();
   bool make_room(const Job& job);
+  bool give_way(const Job& job, const PageCounts& more);
+  bool shed_spare_pages();
+  void relieve(PagePool& pool);
   void admit(Job& job);
   std::unique_ptr<SequenceCache> take_idle(const KeptCache* conversation);
   void share_prompts();
+  void search_prefixes();
   void choose_jobs();
   void absorb(Job& job);
   void stop(Job& job);
@@ -53,6 +63,7 @@ class Batcher {
   LoadedModel* model_;
   std::unique_ptr<Scheduler> scheduler_;  // null while the model is offloaded
   PageBudget budget_;
+  PrefixKeeper prefixes_;
   int most_running_ = 0;
   std::deque<Job*> waiting_;
   std::vector<Job*> running_;

@@ -50,8 +50,15 @@ class Engine::Turn {
   Lock* lock_;
 };
 
-Engine::Engine(std::unique_ptr<LoadedModel> model)
-    : model_(std::move(model)), constraints_(*model_), batcher_(*model_) {}
+Engine::Engine(std::unique_ptr<LoadedModel> model, std::shared_ptr<PrefixCache> prefix_cache)
+    : model_(std::move(model)),
+      constraints_(*model_),
+      cache_identity_(*model_),
+      prefix_cache_(prefix_cache ? std::move(prefix_cache)
+                                 : std::make_shared<PrefixCache>(PrefixCacheOptions{.enabled = false})),
+      batcher_(*model_, [this] { feed_disk(); }) {}
+
+Engine::~Engine() { batcher_.disk_writer().close(); }
 
 std::vector<GenerationResult> Engine::take_events(Job& job, size_t most, std::optional<Clock::time_point> deadline) {
   Lock lock(mutex_);
@@ -89,6 +96,32 @@ void Engine::forget(const KeptCache& conversation) {
   if (!runner_) publish();
 }
 
+void Engine::forget_cleared_prefixes() {
+  const Lock lock(mutex_);
+  if (!runner_) publish();
+}
+
+void Engine::await_disk() {
+  {
+    const Lock lock(mutex_);
+    refuse_runner();
+  }
+  batcher_.disk_writer().wait();
+}
+
+/// Passes feed the disk's writer. Where none comes, its own thread takes a turn at that.
+void Engine::feed_disk() {
+  Lock lock(mutex_);
+  if (!turn_ended_.wait_for(lock, kTurnLength, [&] { return !runner_; })) return;
+  Turn(*this, lock).run([](Batcher& batcher) { batcher.feed_disk(1); });
+}
+
+void Engine::refuse_runner() const {
+  if (runner_ != std::this_thread::get_id()) return;
+  fail(ErrorKind::invalid_argument,
+       "a function of a request cannot wait for a reply of the same model; use another model or thread");
+}
+
 void Engine::limit_running(int count) {
   if (count < 0) fail(ErrorKind::invalid_argument, "the limit on running requests must be non-negative, not {}", count);
   const Lock lock(mutex_);
@@ -113,15 +146,13 @@ bool Engine::offload() {
 
 void Engine::advance(std::vector<double>* op_seconds) {
   Lock lock(mutex_);
+  turn_ended_.wait(lock, [&] { return !runner_; });
   Turn(*this, lock).run([&](Batcher& batcher) { batcher.advance(op_seconds); });
 }
 
 void Engine::await(Lock& lock, Job& job, std::optional<Clock::time_point> deadline) {
   while (!is_served(job) && !is_past(deadline)) {
-    if (runner_ == std::this_thread::get_id()) {
-      fail(ErrorKind::invalid_argument,
-           "a function of a request cannot wait for a reply of the same model; use another model or thread");
-    }
+    refuse_runner();
     if (runner_) {
       sleep(lock, job, deadline);
     } else if (job.is_cancelled) {
@@ -177,6 +208,7 @@ void Engine::hand_in() {
 void Engine::publish() {
   for (const KeptCache* conversation : forgotten_) batcher_.forget(conversation);
   forgotten_.clear();
+  batcher_.forget_cleared_prefixes();
   for (Job* job : jobs_) {
     job->results.publish();
     job->is_running = !job->has_ended;

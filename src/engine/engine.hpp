@@ -9,22 +9,31 @@
 #include <vector>
 
 #include "engine/batcher.hpp"
+#include "engine/prefix/identity.hpp"
 
 namespace impasto {
 
-/// A model and its jobs, for any number of threads. It has no thread of its own: one of those that wait for an event
-/// takes a turn at running passes for everyone, and the others sleep until they have an event or it is their turn.
+/// A model and its jobs, for any number of threads. It runs no pass on a thread of its own: one of those that wait for
+/// an event takes a turn at running passes for everyone, and the others sleep until they have an event or it is their
+/// turn.
 ///
 /// The lock is never held during a pass. It guards what goes into a turn (new jobs) and what comes out (events).
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   using Clock = std::chrono::steady_clock;
 
-  explicit Engine(std::unique_ptr<LoadedModel> model);
+  /// The prefix cache is for the requests that bring none. Without one, it has one that keeps nothing.
+  explicit Engine(std::unique_ptr<LoadedModel> model, std::shared_ptr<PrefixCache> prefix_cache = {});
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+  /// Waits for the pages that are on their way to the disk.
+  ~Engine();
 
   /// Its backend, weights and network are for the thread whose turn it is.
   const LoadedModel& model() const { return *model_; }
   ConstraintCache& constraints() { return constraints_; }
+  const CacheIdentity& cache_identity() const { return cache_identity_; }
+  const std::shared_ptr<PrefixCache>& prefix_cache() const { return prefix_cache_; }
 
   /// Queues all the orders or none. Several are forks: they should have the same prompts, which are then read once.
   /// The conversation goes with the first.
@@ -36,6 +45,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   /// Cancels and destroys a job.
   void release(std::unique_ptr<Job> job);
   void forget(const KeptCache& conversation);
+  void forget_cleared_prefixes();
+  void await_disk();
 
   void limit_running(int count);
   ModelMetrics metrics();
@@ -61,11 +72,15 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void run_passes(Lock& lock, const Job& job, std::optional<Clock::time_point> deadline);
   void sleep(Lock& lock, Job& job, std::optional<Clock::time_point> deadline);
   void wake_sleepers();
+  void feed_disk();
+  void refuse_runner() const;
   void hand_in();
   void publish();
 
   std::unique_ptr<LoadedModel> model_;
   ConstraintCache constraints_;
+  CacheIdentity cache_identity_;
+  std::shared_ptr<PrefixCache> prefix_cache_;
   Batcher batcher_;  // for the thread whose turn it is, or under the lock while it is nobody's
 
   std::mutex mutex_;

@@ -31,6 +31,13 @@ Job::Job(Engine& engine, Order checked)
            .may_redraw = order.task.constraint != nullptr || decoder->redraws(),
            .top_count = order.task.options.top_logprobs.value_or(0),
            .media = {engine.model(), order.media.get()}} {
+  const CacheSettings settings = CacheSettings::from_options(order.task.options);
+  tracks = settings.tracks_for(engine.cache_identity().shape);
+  scope = engine.cache_identity().scope_of(settings, order.task.options.apc_tenant);
+  if (order.prefix_cache && order.prefix_cache->options().enabled) {
+    prefix.ledger = order.prefix_cache->ledger();
+    prefix.ledger->enrol(engine.shared_from_this());
+  }
   if (!order.negative_prompt.empty()) {
     lane.guidance.emplace(order.task.prompt_size(), order.negative_prompt, order.task.options.cfg_scale);
   }
@@ -41,7 +48,7 @@ Job::Job(Engine& engine, Order checked)
   plan_step();
 }
 
-PageCounts Job::pages_for(int reply_tokens, const PageBudget& budget) const {
+PageCounts Job::pages_for(int reply_tokens) const {
   constexpr int kLongestStep = 64;  // of a decoder with no canvas
   const int ahead = decoder->lookahead();
   const int positions = order.task.prompt_size() + reply_tokens + ahead;
@@ -50,8 +57,8 @@ PageCounts Job::pages_for(int reply_tokens, const PageBudget& budget) const {
   const int chunk = std::max(lane.chunk_rows, lane.media.longest_inset());
   const int in_pass = std::min(chunk, std::max(positions, twin_positions)) + kLongestStep + 2 * ahead;
   const std::array<SequenceExtent, 2> branches{
-      {{positions, in_pass + (conversation ? reply_tokens : 0)}, {twin_positions, in_pass}}};
-  return budget.pages_for(std::span(branches).first(lane.guidance ? 2 : 1));
+      {{positions, in_pass + (bookmarks_prompt() ? reply_tokens : 0)}, {twin_positions, in_pass}}};
+  return most_pages(tracks, std::span(branches).first(lane.guidance ? 2 : 1));
 }
 
 void Job::plan_step() {

@@ -7,6 +7,7 @@
 #include "cache/page_budget.hpp"
 #include "engine/constraint_cache.hpp"
 #include "engine/order.hpp"
+#include "engine/prefix/search.hpp"
 #include "engine/result_stream.hpp"
 #include "engine/scheduler.hpp"
 
@@ -31,7 +32,9 @@ struct Job {
   Job(Engine& engine, Order checked);
 
   /// The most pages that it would hold at once with a reply of this length.
-  PageCounts pages_for(int reply_tokens, const PageBudget& budget) const;
+  PageCounts pages_for(int reply_tokens) const;
+  /// Whether its windows keep the end of the prompt, for a next turn whose template drops this one's reasoning.
+  bool bookmarks_prompt() const { return conversation && !order.task.options.max_kv_size; }
   /// Hands the decoder the answers to a step that is done, and plans the next one. What goes wrong is the lane's
   /// failure.
   void absorb(Scheduler& scheduler) noexcept;
@@ -48,6 +51,9 @@ struct Job {
   std::unique_ptr<Decoder> decoder;
   Lane lane;
   std::shared_ptr<KeptCache> conversation;
+  std::vector<Track> tracks;
+  Digest scope{};  ///< Jobs may take over each other's pages only if it is the same.
+  PrefixSearch prefix;
   PageCounts pages;
   uint64_t family = 0;         ///< The same for the forks of one request, and otherwise 0.
   bool awaits_prompt = false;  ///< A fork, until it takes over a sibling's cache or sets out to read the prompt itself.

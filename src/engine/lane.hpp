@@ -45,6 +45,7 @@ struct Lane {
   std::vector<float> logits;
   std::optional<PassRows> tapped;  ///< Its rows in the last pass, if it has taps. Their reader resets it.
   std::exception_ptr failure;
+  bool has_overflowed = false;  ///< The pages that it wrote may hold NaNs.
 
   Buffer state;
   bool has_run_canvas = false;

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "engine/adapter_source.hpp"
 #include "engine/placement.hpp"
+#include "engine/prefix/identity.hpp"
 #include "models/adapter.hpp"
 
 namespace impasto {
@@ -155,6 +156,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
 
   auto model = std::make_unique<LoadedModel>();
   model->facts.name = name_of_checkpoint(folder);
+  model->stamp = stamp_checkpoint(folder);  // first, so that it is never newer than what is read
   model->facts.config = Config::load(folder / "config.json");
   find_family(model->facts.config);
   if (const auto path = folder / "generation_config.json"; exists(path))

@@ -58,7 +58,10 @@ std::vector<GenerationResult> Generation::take(std::chrono::milliseconds patienc
 
 void Generation::cancel() const noexcept { job_->is_cancelled = true; }
 
-Model Model::load(const LoadOptions& options) { return Model(std::make_shared<Engine>(load_model(options))); }
+Model Model::load(const LoadOptions& options) {
+  auto prefix_cache = std::make_shared<PrefixCache>(options.prefix_cache);  // an unusable folder is refused at once
+  return Model(std::make_shared<Engine>(load_model(options), std::move(prefix_cache)));
+}
 
 const ModelInfo& Model::info() const { return engine_->model().info; }
 
@@ -79,8 +82,11 @@ std::vector<Generation> Model::fork(Request request, int count, std::span<const 
   }
   std::shared_ptr<KeptCache> conversation = request.conversation ? request.conversation->kept_ : nullptr;
   const NoticeCallback notice = std::move(request.notice);
+  std::shared_ptr<PrefixCache> prefix_cache = request.prefix_cache ? request.prefix_cache : engine_->prefix_cache();
+  if (request.options.no_prefix_cache) prefix_cache.reset();
   std::vector<Order> orders(count, check_request(engine_->model(), std::move(request)));
   for (size_t index = 0; index < orders.size(); ++index) {
+    orders[index].prefix_cache = prefix_cache;
     uint64_t& seed = orders[index].task.seed;
     seed = index < seeds.size() ? seeds[index] : seed + index;
   }
@@ -95,12 +101,7 @@ GenerationResult Model::generate(Request request) const {
 }
 
 void Model::score(std::span<const Token> tokens, int first, const ScoreCallback& callback) const {
-  Order order = order_for_scoring(engine_->model(), tokens, first);
-  if (order.max_tokens == 0) return;
-  std::vector<Generation> generations = engine_->start({std::move(order)});
-  for (int position = first; position < std::ssize(tokens); ++position) {
-    callback(position, generations.front().next().value().logprobs);
-  }
+  impasto::score(*engine_, tokens, first, {}, callback);
 }
 
 void Model::limit_running(int count) const { engine_->limit_running(count); }

@@ -194,11 +194,9 @@ DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& opti
        model.model_type, fmt::join(names, " or "));
 }
 
-Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options) {
-  return check_request(model, {.prompt = std::move(prompt), .options = std::move(options)});
-}
+namespace {
 
-Order check_request(const LoadedModel& model, Request request) {
+Order make_order(const LoadedModel& model, Request request, bool has_placeholders) {
   GenerationOptions& options = request.options;
   check_option_values(options);
   Order order{.decoder = choose_decoder(model.info, options),
@@ -207,7 +205,7 @@ Order check_request(const LoadedModel& model, Request request) {
               .may_shorten = request.may_shorten && options.reply_template.empty(),
               .drafter = std::move(request.drafter)};
   check_options(options, order.decoder);
-  order.media = expand_media(model, request);
+  if (has_placeholders) order.media = expand_media(model, request);
   check_tokens(model.info, request.prompt, options);
   check_processors(request, order.decoder);
   if (options.top_p == 0) options.top_p = 1;
@@ -223,8 +221,15 @@ Order check_request(const LoadedModel& model, Request request) {
                 .stopping_criterion = std::move(request.stopping_criterion)};
   order.max_tokens = reply_limit(model, order);
   if (model.text) add_text(order, model);
-  if (order.media) order.media->preprocess();
   return order;
 }
+
+}  // namespace
+
+Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options) {
+  return make_order(model, {.prompt = std::move(prompt), .options = std::move(options)}, false);
+}
+
+Order check_request(const LoadedModel& model, Request request) { return make_order(model, std::move(request), true); }
 
 }  // namespace impasto

@@ -29,14 +29,16 @@ struct Order {
   bool may_shorten = false;
   std::shared_ptr<PromptMedia> media;  ///< Null for text alone.
   std::shared_ptr<Drafter> drafter;
+  std::shared_ptr<PrefixCache> prefix_cache;  ///< Null to neither read nor add to one.
 };
 
 void require_in_vocabulary(Token token, std::string_view what, const ModelInfo& model);
 
 DecoderKind choose_decoder(const ModelInfo& model, const GenerationOptions& options);
 
+/// Takes every token for text, even a placeholder of media.
 Order check_request(const LoadedModel& model, std::vector<Token> prompt, GenerationOptions options);
-/// Leaves out the request's conversation and notices.
+/// Leaves out the request's conversation, prefix cache and notices.
 Order check_request(const LoadedModel& model, Request request);
 
 }  // namespace impasto

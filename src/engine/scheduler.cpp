@@ -24,8 +24,23 @@ Scheduler::Scheduler(Backend& backend, const Network& network)
       network_(&network),
       pass_(backend),
       builder_(backend, network.shape(), pass_.program()),
-      redrawer_(backend, pass_, network.shape().vocabulary) {
-  for (const CacheGroup& group : network.shape().cache_groups) pools_.emplace_back(backend, group);
+      redrawer_(backend, pass_, network.shape().vocabulary) {}
+
+void Scheduler::provide_for(std::span<const Track> tracks) {
+  for (const Track& track : tracks) {
+    if (std::ranges::count(pools_, track.kind, &PagePool::kind) == 0) {
+      pools_.emplace_back(*backend_, track.kind.group, track.kind.packing);
+    }
+  }
+}
+
+std::unique_ptr<SequenceCache> Scheduler::make_cache(std::span<const Track> tracks) {
+  provide_for(tracks);
+  return std::make_unique<SequenceCache>(tracks, pools_);
+}
+
+std::unique_ptr<SequenceCache> Scheduler::make_cache() {
+  return make_cache(CacheSettings().tracks_for({network_->shape().cache_groups, backend_->cache_dtype()}));
 }
 
 size_t Scheduler::cache_bytes_in_use() const {
@@ -141,6 +156,11 @@ void Scheduler::fail_overflowed(Lane& lane) {
                           "the model's logits are not numbers; if it overflows in float16, use --dtype bfloat16 or "
                           "float32, and otherwise fetch its weights again")));
   lane.state.reset();
+  lane.has_overflowed = true;
+  scrub();
+}
+
+void Scheduler::scrub() {
   for (PagePool& pool : pools_) pool.scrub();
 }
 

@@ -15,7 +15,11 @@ class Scheduler {
  public:
   Scheduler(Backend& backend, const Network& network);
 
-  std::unique_ptr<SequenceCache> make_cache() { return std::make_unique<SequenceCache>(pools_); }
+  /// Adds the pools that it lacks.
+  void provide_for(std::span<const Track> tracks);
+  std::unique_ptr<SequenceCache> make_cache(std::span<const Track> tracks);
+  /// Of floats, and with no limit on its size.
+  std::unique_ptr<SequenceCache> make_cache();
 
   /// Runs one pass over as much of the lanes' steps as fits, the earlier lanes first, and returns its number of rows.
   /// A lane that cannot be served gets a failure and loses its cache; the others go on. After a pass that failed, each
@@ -33,6 +37,8 @@ class Scheduler {
   std::deque<PagePool>& pools() { return pools_; }
   const std::deque<PagePool>& pools() const { return pools_; }
   size_t cache_bytes_in_use() const;
+  /// Zeroes the free pages, as it takes after a lane has overflowed and given back its own.
+  void scrub();
 
  private:
   /// Returns the number of rows.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.hpp"
+#include "engine/engine.hpp"
 
 namespace impasto {
 namespace {
@@ -42,8 +43,7 @@ class ForcedDecoder : public Decoder {
   std::vector<Query> queries_;
 };
 
-}  // namespace
-
+/// Its reply is the tokens from `first` on, whatever the model makes of them, each with its logprobs.
 Order order_for_scoring(const LoadedModel& model, std::span<const Token> tokens, int first) {
   const ModelInfo& info = model.info;
   if (std::ranges::count(info.decoders, DecoderKind::autoregressive) == 0) {
@@ -64,6 +64,24 @@ Order order_for_scoring(const LoadedModel& model, std::span<const Token> tokens,
           .make_decoder = [tokens](const Task& task, Reply& reply) {
             return std::make_unique<ForcedDecoder>(task, reply, tokens);
           }};
+}
+
+}  // namespace
+
+void score(Engine& engine, std::span<const Token> tokens, int first, const GenerationOptions& options,
+           const ScoreCallback& callback) {
+  check_option_values(options);
+  Order order = order_for_scoring(engine.model(), tokens, first);
+  if (order.max_tokens == 0) return;
+  order.task.options = {.max_kv_size = options.max_kv_size,
+                        .kv_bits = options.kv_bits,
+                        .kv_quant_scheme = options.kv_quant_scheme,
+                        .kv_group_size = options.kv_group_size,
+                        .quantized_kv_start = options.quantized_kv_start};
+  std::vector<Generation> generations = engine.start({std::move(order)});
+  for (int position = first; position < std::ssize(tokens); ++position) {
+    callback(position, generations.front().next().value().logprobs);
+  }
 }
 
 }  // namespace impasto

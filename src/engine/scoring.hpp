@@ -2,12 +2,13 @@
 
 #include <span>
 
-#include "engine/order.hpp"
+#include "impasto/model.hpp"
 
 namespace impasto {
 
-/// An order whose reply is the tokens from `first` on, whatever the model makes of them, each with its logprobs.
-/// The tokens must outlive the reply.
-Order order_for_scoring(const LoadedModel& model, std::span<const Token> tokens, int first);
+/// Model::score, with keys and values kept as the options say: max_kv_size, kv_bits and those that go with it.
+/// It never uses the prefix cache.
+void score(Engine& engine, std::span<const Token> tokens, int first, const GenerationOptions& options,
+           const ScoreCallback& callback);
 
 }  // namespace impasto

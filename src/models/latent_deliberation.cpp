@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "cache/layouts.hpp"
+#include "cache/page_pool.hpp"
 #include "core/error.hpp"
 
 namespace impasto {
@@ -14,8 +16,7 @@ constexpr int kLocal = 0;
 constexpr int kTokensReadMemory = 1;
 constexpr int kMemoryReadsTokens = 2;
 constexpr int kPatterns = 3;
-
-int pages_for(int slots) { return (slots + kPageSlots - 1) / kPageSlots; }
+static_assert(kPatterns <= kNetworkLayouts);
 
 /// Of a page in float32, which has room for any type of cache.
 int page_floats(int width) { return static_cast<int>(page_layer_bytes(1, width, DType::f32) / sizeof(float)); }
@@ -152,8 +153,9 @@ Tensor LatentDeliberation::operator()(Pass& pass, Tensor embeddings) const {
 }
 
 void LatentDeliberation::lay_out(Pass& pass) const {
-  pass.program().layouts.resize(first_layout_ + kPatterns);
-  const std::span<KvLayout> layouts = std::span(pass.program().layouts).subspan(first_layout_);
+  std::vector<KvLayout>& all = pass.program().layouts;
+  all.resize(std::max<size_t>(all.size(), first_layout_ + kPatterns));
+  const std::span<KvLayout> layouts = std::span(all).subspan(first_layout_);
   for (const Canvas& canvas : pass.batch().canvases) {
     if (canvas.rows > sizes_.canvas || std::ssize(canvas.features) != int64_t{canvas.rows} * kFeatures) {
       fail(ErrorKind::internal, "a canvas of {} rows and {} features does not fit the latent module", canvas.rows,

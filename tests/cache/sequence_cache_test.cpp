@@ -64,7 +64,7 @@ TEST_F(Cache, AWindowHoldsFewPagesHoweverLongTheSequence) {
   EXPECT_EQ(pools[0].pages_in_use(), 100);
   EXPECT_EQ(pools[1].pages_in_use(), 3);
 
-  cache.truncate(cache.length() - SequenceCache::kRollback);
+  cache.truncate(cache.length() - kRollback);
   EXPECT_TRUE(test::refuses([&] { cache.truncate(1000); }, {"position 1000"}));
   cache.truncate(0);
   EXPECT_EQ(pools[0].pages_in_use() + pools[1].pages_in_use(), 0);
@@ -134,7 +134,8 @@ TEST_F(Cache, ASharedPageIsCopiedByTheFirstToWriteToIt) {
   SequenceCache fork(pools);
   fork.share(cache);
   EXPECT_EQ(last_pages(fork), shared);
-  EXPECT_EQ(fork.pages_held(), (std::vector<size_t>{7, 3}));
+  EXPECT_EQ(fork.pages_held()[0].pages, 7);
+  EXPECT_EQ(fork.pages_held()[1].pages, 3);
   fork.reserve(401);
   cache.reserve(401);
   EXPECT_EQ(pools[0].pages_in_use() + pools[1].pages_in_use(), pages + 2);

@@ -226,8 +226,7 @@ TEST_P(EveryDecoder, EachForkIsItsSoloRun) {
   std::vector<GenerationResult> results(5);
   results[1] = forks[1].next().value();
   Job alone(*engine, check_request(engine->model(), asked));
-  const PageBudget budget(engine->scheduler().pools());
-  EXPECT_LT(model().metrics().cache_bytes, 2 * budget.bytes_of(alone.pages_for(20, budget)));
+  EXPECT_LT(model().metrics().cache_bytes, 2 * bytes_of(alone.pages_for(20)));
   for (const int index : {4, 1, 0, 3, 2}) results[index].append(drain(forks[index]));
 
   EXPECT_EQ(results[0].cached_tokens, 0);
