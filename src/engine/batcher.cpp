@@ -15,16 +15,19 @@ void Batcher::measure_memory() {
   if (!scheduler_) return;
   size_t limit = model_->backend->memory().available / 5 * 4;  // the rest is for the scratch of a pass
   for (const PagePool& pool : scheduler_->pools()) limit += pool.pages() * pool.page_bytes();
+  limit += speculator_.held_bytes();
   if (const uint64_t budget = model_->placement.memory_budget; budget > 0) {
     limit = std::min<uint64_t>(limit, budget - std::min<uint64_t>(budget, model_->weights->bytes()));
   }
-  budget_.set_limit(limit);
+  budget_.set_limit(limit - speculator_.take_share(limit));
 }
 
 ModelMetrics Batcher::metrics() {
   ModelMetrics metrics = totals_;
   metrics.running = static_cast<int>(running_.size());
   metrics.waiting = static_cast<int>(waiting_.size());
+  metrics.drafted_tokens = speculator_.drafted();
+  metrics.accepted_tokens = speculator_.accepted();
   metrics.reserved_cache_bytes = budget_.promised_bytes();
   metrics.prefix_cache_bytes = prefixes_.shelves().spare_bytes();
   metrics.disk_cached_tokens = prefixes_.disk_tokens();
@@ -35,6 +38,7 @@ ModelMetrics Batcher::metrics() {
 }
 
 void Batcher::advance(std::vector<double>* op_seconds) {
+  if (scheduler_) speculator_.draft(running_, scheduler_->pass());
   tidy();
   admit_waiting();
   share_prompts();
@@ -44,10 +48,12 @@ void Batcher::advance(std::vector<double>* op_seconds) {
 
   lanes_.clear();
   for (Job* job : chosen_) lanes_.push_back(&job->lane);
+  const Stopwatch clock;
   const int rows = scheduler_->run_pass(lanes_, op_seconds);
   totals_.passes += rows > 0 ? 1 : 0;
   totals_.rows += rows;
   for (Job* job : chosen_) absorb(*job);
+  speculator_.after_pass(chosen_, rows, clock.seconds());
   share_prompts();  // before a sibling that is over gives up its cache
   tidy();
   feed_disk(1 + 2 * rows / kPageSlots);  // faster than passes fill pages
@@ -138,6 +144,7 @@ void Batcher::relieve(PagePool& pool) {
 }
 
 void Batcher::admit(Job& job) {
+  speculator_.admit(job);
   Lane& lane = job.lane;
   running_.reserve(running_.size() + 1);
   std::unique_ptr<SequenceCache> twin_cache = lane.guidance ? scheduler_->make_cache(job.tracks) : nullptr;
@@ -221,6 +228,7 @@ void Batcher::absorb(Job& job) {
 }
 
 void Batcher::stop(Job& job) {
+  Speculator::retire(job);
   Lane& lane = job.lane;
   scheduler_->retire(lane);
   prefixes_.retire(job, running_);
@@ -245,6 +253,7 @@ void Batcher::offload() {
   prefixes_.writer().feed_all(*model_->backend);
   prefixes_.clear();
   scheduler_.reset();
+  speculator_.leave_device();
   leave_device(*model_);
   ++totals_.offloads;
 }

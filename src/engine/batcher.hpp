@@ -7,6 +7,7 @@
 
 #include "engine/job.hpp"
 #include "engine/prefix/keeper.hpp"
+#include "engine/speculation/speculator.hpp"
 
 namespace impasto {
 
@@ -62,6 +63,7 @@ class Batcher {
 
   LoadedModel* model_;
   std::unique_ptr<Scheduler> scheduler_;  // null while the model is offloaded
+  Speculator speculator_{*model_};
   PageBudget budget_;
   PrefixKeeper prefixes_;
   int most_running_ = 0;

@@ -25,6 +25,7 @@ Job::Job(Engine& engine, Order checked)
     : constraint(has_constraint(checked.task.options) ? engine.constraints().lease(checked.task.options) : nullptr),
       order(with_constraint(std::move(checked), constraint)),
       results(engine.model(), order),
+      drafting(start_drafting(engine.model(), order, results.reply())),
       decoder(order.make_decoder ? order.make_decoder(order.task, results.reply())
                                  : make_decoder(order.decoder, order.task, results.reply())),
       lane{.chunk_rows = std::min(order.task.options.prefill_step_size, engine.model().most_chunk_rows),

@@ -10,6 +10,7 @@
 #include "engine/prefix/search.hpp"
 #include "engine/result_stream.hpp"
 #include "engine/scheduler.hpp"
+#include "engine/speculation/drafting.hpp"
 
 namespace impasto {
 
@@ -48,6 +49,7 @@ struct Job {
   ConstraintCache::Lease constraint;
   Order order;
   ResultStream results;
+  std::unique_ptr<Drafting> drafting;  ///< Null for a reply that is decoded plainly.
   std::unique_ptr<Decoder> decoder;
   Lane lane;
   std::shared_ptr<KeptCache> conversation;

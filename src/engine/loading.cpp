@@ -8,6 +8,7 @@
 #include "engine/adapter_source.hpp"
 #include "engine/placement.hpp"
 #include "engine/prefix/identity.hpp"
+#include "engine/speculation/shelf.hpp"
 #include "models/adapter.hpp"
 
 namespace impasto {
@@ -170,6 +171,7 @@ std::unique_ptr<LoadedModel> load_model(const LoadOptions& options) {
   model->stop_tokens = find_stop_tokens(*model);
   model->end_of_turn = find_end_of_turn(*model);
   model->facts.mask_token = find_mask_token(*model);
+  model->drafters = shelve_drafters(*model, options);
   return model;
 }
 
