@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/stored_matrix.hpp"
+#include "core/error.hpp"
 #include "models/gemma.hpp"
 
 namespace impasto {
@@ -61,11 +62,15 @@ class Layout {
 
  private:
   bool nests_text_model() const {
-    return is_any_of(model_type_, {"gemma3", "gemma4", "llada2_moe", "nemotron_labs_diffusion"});
+    return is_any_of(model_type_, {"gemma3", "gemma4", "llada2_moe", "nemotron_labs_diffusion", "qwen2_5_vl",
+                                   "qwen3_vl", "qwen3_vl_moe"});
   }
 
   std::string mlx_name(const std::string& name) const {
     if (!text_prefix_) return name;
+    for (const std::string_view qwens : {"visual.", "model.visual."}) {
+      if (name.starts_with(qwens)) return "vision_tower." + name.substr(qwens.size());
+    }
     if (is_in_tower(name)) return name.starts_with("model.") ? name.substr(name.find('.') + 1) : name;
     const std::string outer = nests_text_model() ? "language_model." : "";
     if (name.ends_with("_head.weight")) return outer + name.substr(name.rfind('.', name.rfind('.') - 1) + 1);
@@ -73,6 +78,11 @@ class Layout {
   }
 
   MlxEntry::Piece piece_of(const Part& part) {
+    if (part.transposed) {
+      fail(ErrorKind::unsupported,
+           "tensor {} is stored transposed, which convert does not handle; load the model with --quantize instead",
+           quote(part.name));
+    }
     const SafetensorsEntry& tensor = files_.raw(part.name);
     encoded_.insert(part.name);
     return {tensor.name, part.rows_in(read_matrix(files_, {}, part.name, tensor.shape).rows)};

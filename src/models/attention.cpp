@@ -1,8 +1,10 @@
 #include "models/attention.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/error.hpp"
+#include "models/media_pass.hpp"
 
 namespace impasto {
 
@@ -40,13 +42,13 @@ Attention Attention::load(const Weights& weights, int hidden, const Heads& heads
   };
 }
 
-Tensor Attention::attend(Pass& pass, Tensor x, const Norm& norm, Tensor query_scales) const {
+Tensor Attention::attend(Pass& pass, Tensor x, const Norm& norm, Tensor query_scales, const Rotation& rotation) const {
   pass.phase("attention products");
   const Tensor qkv = pass.project(x, norm, qkv_proj);
   const bool has_keys = qkv.cols > heads.query_width();
   const Tensor out = pass.activations(x.rows, heads.query_width());
   pass.phase("attention");
-  pass.add(AttentionOp{
+  AttentionOp op{
       .q = qkv.col_slice(0, heads.query_width()),
       .k = has_keys ? qkv.col_slice(heads.query_width(), heads.key_width()) : Tensor{},
       .v = has_keys ? qkv.col_slice(qkv.cols - heads.key_width(), heads.key_width()) : Tensor{},
@@ -57,13 +59,19 @@ Tensor Attention::attend(Pass& pass, Tensor x, const Norm& norm, Tensor query_sc
       .k_norm = k_norm,
       .v_norm = v_norm,
       .rope = rope,
-      .positions = pass.positions(),
+      .positions = rotation.positions ? rotation.positions : pass.positions(),
       .scale = scale,
       .query_scales = query_scales,
       .layout = cache.group,
       .layer = cache.layer,
       .out = out,
-  });
+  };
+  if (rotation.turns.cosines) {
+    rotate(pass, op.q, heads.queries, std::exchange(op.q_norm, {}), rotation.turns);
+    if (has_keys) rotate(pass, op.k, heads.keys, std::exchange(op.k_norm, {}), rotation.turns);
+    op.rope = {};
+  }
+  pass.add(op);
   pass.phase("attention products");
   return out;
 }

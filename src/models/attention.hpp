@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/media_ops.hpp"
 #include "core/config.hpp"
 #include "models/network.hpp"
 #include "models/weights.hpp"
@@ -22,6 +23,12 @@ struct Heads {
   void check() const;
 };
 
+/// What takes the place of the batch's positions in a layer's Rope: other positions, or turns of any kind.
+struct Rotation {
+  Tensor positions;
+  Turns turns;  ///< Not for a layer whose keys serve as values.
+};
+
 /// Self-attention over the cache.
 struct Attention {
   Heads heads;
@@ -39,7 +46,7 @@ struct Attention {
   static Attention load(const Weights& weights, int hidden, const Heads& heads, bool qkv_bias, bool o_bias);
 
   /// What o_proj takes, for the rows norm(x).
-  Tensor attend(Pass& pass, Tensor x, const Norm& norm, Tensor query_scales = {}) const;
+  Tensor attend(Pass& pass, Tensor x, const Norm& norm, Tensor query_scales = {}, const Rotation& rotation = {}) const;
 };
 
 template <typename Layer>

@@ -12,7 +12,9 @@
 #include "models/modilify.hpp"
 #include "models/nemotron.hpp"
 #include "models/qwen.hpp"
+#include "models/towers/gemma_processor.hpp"
 #include "models/towers/llava.hpp"
+#include "models/towers/qwen_processor.hpp"
 #include "models/towers/smolvlm.hpp"
 
 namespace impasto {
@@ -44,16 +46,23 @@ const Family& find_family(const Config& config) {
       {"qwen2", load_qwen2, {autoregressive}},
       {"qwen3", load_qwen3, {autoregressive}},
       {"qwen3_moe", load_qwen3_moe, {autoregressive}},
-      {"qwen3_vl", load_qwen3_vl, {autoregressive}},
+      {"qwen2_5_vl", load_qwen2_5_vl, {autoregressive}, nullptr, {}, load_qwen2_5_vl_processor},
+      {"qwen3_vl", load_qwen3_vl, {autoregressive}, nullptr, {}, load_qwen3_vl_processor},
+      {"qwen3_vl_moe", load_qwen3_vl_moe, {autoregressive}, nullptr, {}, load_qwen3_vl_processor},
       {"gemma3", load_gemma3, {autoregressive}, nullptr, {}, refuse_gemma3_media},
       {"gemma3_text", load_gemma3, {autoregressive}},
-      {"gemma4", load_gemma4, {autoregressive}},
+      {"gemma4", load_gemma4, {autoregressive}, nullptr, {}, load_gemma4_processor},
       {"gemma4_text", load_gemma4, {autoregressive}},
       {"idefics3", load_smolvlm, {autoregressive}, nullptr, {}, load_smolvlm_processor},
       {"smolvlm", load_smolvlm, {autoregressive}, nullptr, {}, load_smolvlm_processor},
       {"llava-qwen2", load_llava_qwen2, {autoregressive}, nullptr, {}, load_llava_processor},
-      {"diffusion_gemma", load_diffusion_gemma, {block, rolling}, nullptr, kAllButExperts},
-      {"modilify_mk1", load_modilify, {rolling}, nullptr, kAllButExperts},
+      {"diffusion_gemma",
+       load_diffusion_gemma,
+       {block, rolling},
+       nullptr,
+       kAllButExperts,
+       load_diffusion_gemma_processor},
+      {"modilify_mk1", load_modilify, {rolling}, nullptr, kAllButExperts, load_diffusion_gemma_processor},
       {"a2d-qwen2", load_qwen2, {masked, rolling}},
       {"a2d-qwen3", load_qwen3, {masked, rolling}},
       {"sdar", load_qwen3, {masked, rolling}},

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 #include <vector>
 
 #include "models/weight_store.hpp"
@@ -74,8 +75,7 @@ int stretched_context(const Config& parameters, int context) {
   return std::max(context, static_cast<int>(std::min<float>(reach, Config::kMostSize)));
 }
 
-Rope load_rope(WeightStore& store, const Config& parameters, int head_size, float theta, int context,
-               float rotated_share) {
+RopeWaves read_rope(const Config& parameters, int head_size, float theta, int context, float rotated_share) {
   theta = parameters.positive("rope_theta", theta);
   rotated_share = parameters.positive("partial_rotary_factor", rotated_share);
   const int pairs = static_cast<int>(static_cast<float>(head_size) * rotated_share) / 2;
@@ -99,7 +99,14 @@ Rope load_rope(WeightStore& store, const Config& parameters, int head_size, floa
     parameters.refuse(type_key, "Impasto has default, linear, dynamic, llama3, yarn and proportional",
                       ErrorKind::unsupported);
   }
-  return {store.constant(frequencies), width / 2, amplitude};
+  return {std::move(frequencies), width / 2, amplitude};
+}
+
+Rope RopeWaves::load(WeightStore& store) const { return {store.constant(frequencies), pair_distance, amplitude}; }
+
+Rope load_rope(WeightStore& store, const Config& parameters, int head_size, float theta, int context,
+               float rotated_share) {
+  return read_rope(parameters, head_size, theta, context, rotated_share).load(store);
 }
 
 }  // namespace impasto

@@ -41,11 +41,12 @@ void Transformer::add_layer(TransformerLayer layer, int window) {
 
 void Transformer::forward(Pass& pass) const {
   const Tensor x = pass.embed_batch(*embed_tokens);
+  const Rotation rotation = multi_rope ? (*multi_rope)(pass) : Rotation{};
   int depth = 0;
   pass.reach(depth, x);
   for (const TransformerLayer& layer : layers_) {
     const Pass::Scope scope(pass);
-    pass.add_linear(layer.self_attn.attend(pass, x, layer.input_layernorm), layer.self_attn.o_proj, x);
+    pass.add_linear(layer.self_attn.attend(pass, x, layer.input_layernorm, {}, rotation), layer.self_attn.o_proj, x);
     layer.add_feed_forward(pass, x);
     pass.reach(++depth, x);
   }

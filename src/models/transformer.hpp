@@ -8,6 +8,7 @@
 #include "core/config.hpp"
 #include "models/attention.hpp"
 #include "models/feed_forward.hpp"
+#include "models/multi_rope.hpp"
 #include "models/network.hpp"
 
 namespace impasto {
@@ -53,6 +54,7 @@ class Transformer : public Network {
   const Matrix* embed_tokens = nullptr;
   Norm norm;
   Linear lm_head;
+  std::optional<MultiRope> multi_rope;  ///< For a family that places media on three axes.
 
  protected:
   std::span<const TransformerLayer> layers() const { return layers_; }

@@ -308,8 +308,12 @@ class Qwen3Vision : public QwenVision {
 template <typename Vision>
 std::unique_ptr<Towers> load_vision(const Config& config, const Weights& root, int hidden) {
   constexpr std::string_view kFirstTensor = "patch_embed.proj.weight";
-  const Weights weights = root.find({"model.visual.", "visual.", "vision_tower."}, kFirstTensor);
-  if (!weights.contains(kFirstTensor)) return nullptr;
+  const std::initializer_list<std::string_view> prefixes = {"model.visual.", "visual.", "vision_tower."};
+  const Weights weights = root.find(prefixes, kFirstTensor);
+  if (!config.has_object("vision_config") || !weights.contains(kFirstTensor)) {
+    for (const std::string_view prefix : prefixes) root.ignore(prefix);
+    return nullptr;
+  }
   return std::make_unique<Vision>(config.child("vision_config"), weights, hidden);
 }
 
