@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/function.h>
@@ -29,6 +31,22 @@ inline ProgressCallback to_callback(const ProgressFunction& function) {
   return [function](const Progress& progress) { function(progress.task, progress.done, progress.total); };
 }
 
+/// A hold on something that may wait for its model as it is destroyed.
+template <typename Object>
+struct Held {
+  explicit Held(std::shared_ptr<Object> shared) : object(std::move(shared)) {}
+  Held(const Held&) = delete;
+  Held& operator=(const Held&) = delete;
+  ~Held() {
+    const nb::gil_scoped_release release;
+    object.reset();
+  }
+
+  std::shared_ptr<Object> object;
+};
+
+void bind_media(nb::module_& module);
+void bind_reuse(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_constraints(nb::module_& module);
 void bind_music(nb::module_& module);

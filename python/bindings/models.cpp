@@ -3,6 +3,7 @@
 
 #include "bindings.hpp"
 #include "impasto/model.hpp"
+#include "impasto/vision_cache.hpp"
 
 namespace impasto::python {
 namespace {
@@ -88,7 +89,9 @@ void bind_loading(nb::module_& module) {
       .def_rw("mlock", &LoadOptions::mlock)
       .def_rw("quantize", &LoadOptions::quantize)
       .def_rw("quantize_activations", &LoadOptions::quantize_activations, nb::arg().none())
-      .def_rw("memory_budget", &LoadOptions::memory_budget);
+      .def_rw("memory_budget", &LoadOptions::memory_budget)
+      .def_rw("adapter_path", &LoadOptions::adapter_path)
+      .def_rw("prefix_cache", &LoadOptions::prefix_cache);
   module.attr("default_model") = kDefaultModel;
 
   nb::class_<ModelInfo>(module, "ModelInfo")
@@ -98,6 +101,12 @@ void bind_loading(nb::module_& module) {
       .def_ro("device", &ModelInfo::device)
       .def_ro("dtype", &ModelInfo::dtype)
       .def_ro("weight_bytes", &ModelInfo::weight_bytes)
+      .def_prop_ro("media",
+                   [](const ModelInfo& info) {
+                     nb::list names;
+                     for (const MediaKind kind : info.media) names.append(nb::cast(kind).attr("name"));
+                     return names;
+                   })
       .def_prop_ro("decoders", [](const ModelInfo& info) {
         nb::list names;
         for (const DecoderKind decoder : info.decoders) names.append(name_of(decoder));
@@ -115,6 +124,11 @@ void bind_requests(nb::module_& module) {
              new (self) Request(std::move(request));
            })
       .def_rw("negative_prompt", &Request::negative_prompt)
+      .def_rw("media", &Request::media)
+      .def("draft_with", [](Request& self, const Held<Drafter>& drafter) { self.drafter = drafter.object; })
+      .def("cache_prefixes_in", [](Request& self, const Held<PrefixCache>& cache) { self.prefix_cache = cache.object; })
+      .def("cache_features_in",
+           [](Request& self, const VisionCache& cache) { self.vision_cache = std::make_shared<VisionCache>(cache); })
       .def("continue_from", [](Request& self, const Conversation& state) { self.conversation = state; })
       .def("stop_when",
            [](Request& self, StoppingCriterion criterion) { self.stopping_criterion = std::move(criterion); })

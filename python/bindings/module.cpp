@@ -35,6 +35,8 @@ NB_MODULE(_core, module) {  // NOLINT
   nanobind::register_exception_translator(python::translate);
   nanobind::set_leak_warnings(false);  // A model in a module's globals lives until the process ends.
   module.attr("version") = IMPASTO_VERSION;
+  python::bind_media(module);
+  python::bind_reuse(module);
   python::bind_models(module);
   python::bind_constraints(module);
   python::bind_music(module);

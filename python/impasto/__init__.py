@@ -2,6 +2,7 @@
 
 from impasto import _core, music
 from impasto._core import Guide, ModelInfo
+from impasto.caches import APCManager, PromptCacheState, VisionFeatureCache
 from impasto.constraints import (
     Constraint,
     Index,
@@ -10,6 +11,7 @@ from impasto.constraints import (
     apply_token_bitmask,
     fill_next_token_bitmask,
 )
+from impasto.drafting import Drafter, load_drafter
 from impasto.errors import (
     BadCheckpointError,
     DeviceError,
@@ -20,7 +22,7 @@ from impasto.errors import (
     OutOfResourcesError,
     UnsupportedError,
 )
-from impasto.generation import PromptCacheState, generate, generate_step, stream_generate
+from impasto.generation import generate, generate_step, stream_generate
 from impasto.loading import Model, load, load_processor
 from impasto.results import DraftPiece, GenerationResult
 from impasto.text import Processor, apply_chat_template
@@ -28,10 +30,12 @@ from impasto.text import Processor, apply_chat_template
 __version__ = _core.version
 
 __all__ = [
+    "APCManager",
     "BadCheckpointError",
     "Constraint",
     "DeviceError",
     "DraftPiece",
+    "Drafter",
     "Error",
     "GenerationResult",
     "Guide",
@@ -45,6 +49,7 @@ __all__ = [
     "Processor",
     "PromptCacheState",
     "UnsupportedError",
+    "VisionFeatureCache",
     "Vocabulary",
     "allocate_token_bitmask",
     "apply_chat_template",
@@ -53,6 +58,7 @@ __all__ = [
     "generate",
     "generate_step",
     "load",
+    "load_drafter",
     "load_processor",
     "music",
     "stream_generate",

@@ -1,46 +1,37 @@
 """From mlx-vlm's keywords to a request of the engine's."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from impasto import _core
+from impasto._media import take_media
 from impasto._values import notice, to_json, to_tokens
+from impasto.caches import APCManager, PromptCacheState, VisionFeatureCache
+from impasto.drafting import Drafter
 from impasto.errors import InvalidArgumentError, UnsupportedError
+from impasto.loading import Model
 
-_TEXT_ONLY = "Impasto's models are text-only"
-_WHOLE_CACHE = "Impasto keeps the whole key-value cache, unquantized"
-_NO_DRAFTER = "Impasto takes no draft model"
-
-# Keywords for features that Impasto lacks: the default, which asks for nothing, and why any other value is refused.
-_ABSENT: dict[str, tuple[object, str]] = {
-    **dict.fromkeys(("image", "audio", "video", "pixel_values", "resize_shape", "vision_cache"), (None, _TEXT_ONLY)),
-    **dict.fromkeys(("max_kv_size", "kv_bits"), (None, _WHOLE_CACHE)),
-    **dict.fromkeys(("draft_model", "draft_block_size"), (None, _NO_DRAFTER)),
-    "fps": (2.0, _TEXT_ONLY),
-    "kv_group_size": (64, _WHOLE_CACHE),
-    "kv_quant_scheme": ("uniform", _WHOLE_CACHE),
-    "quantized_kv_start": (5000, _WHOLE_CACHE),
-    "draft_kind": ("dflash", _NO_DRAFTER),
-    "prompt_cache": (None, "pass a PromptCacheState as prompt_cache_state"),
-}
+Handle = TypeVar("Handle")
 
 
-class PromptCacheState:
-    """Keeps a model's cache from one reply to the next, so that a prompt is read only from where it differs."""
+def _take(keywords: dict[str, Any], name: str, kind: type[Handle]) -> Handle | None:
+    value = keywords.pop(name, None)
+    if value is not None and not isinstance(value, kind):
+        raise InvalidArgumentError(f"{name} must be an impasto.{kind.__name__}, not {type(value).__name__}")
+    return value
 
-    def __init__(self) -> None:
-        self._core = _core.Conversation()
 
-
-def _drop_absent(keywords: dict[str, Any]) -> None:
-    for name, (default, reason) in _ABSENT.items():
-        value = keywords.pop(name, None)
-        if value is not None and not (isinstance(value, int | float | str | list) and value in (default, [])):
-            raise UnsupportedError(f"{name} cannot be used: {reason}")
-    if (mask := keywords.pop("mask", None)) is not None and not np.all(mask):
-        raise UnsupportedError("a mask cannot hide tokens; leave the padding out of the prompt")
+def _drop_idle(keywords: dict[str, Any]) -> None:
+    """mlx-vlm's keywords that have no counterpart, and are accepted while they ask for nothing."""
+    if keywords.pop("prompt_cache", None) not in (None, []):
+        raise UnsupportedError("prompt_cache cannot be used: pass a PromptCacheState as prompt_cache_state")
+    for name in ("mask", "attention_mask"):
+        if (mask := keywords.pop(name, None)) is not None and not np.all(np.asarray(mask)):
+            raise UnsupportedError("a mask cannot hide tokens; leave the padding out of the prompt")
+    if keywords.get("draft_model") is None and keywords.get("draft_kind") == "dflash":
+        del keywords["draft_kind"]
 
 
 def _require_callable(function: object, name: str) -> None:
@@ -69,18 +60,23 @@ def _take_stop_ids(keywords: dict[str, Any]) -> set[int]:
     return set(to_tokens([token for token in given if not isinstance(token, str)], "eos_tokens"))
 
 
-def make_request(prompt: list[int], keywords: dict[str, Any]) -> _core.Request:
+def make_request(model: Model, prompt: list[int], keywords: dict[str, Any]) -> _core.Request:
     """Takes the keywords that are Python's own out of `keywords`; the rest are rows of the option table."""
-    _drop_absent(keywords)
+    _drop_idle(keywords)
+    media = take_media(keywords)
     processors = keywords.pop("logits_processors", None) or []
     criterion = keywords.pop("stopping_criteria", None)
-    state = keywords.pop("prompt_cache_state", None)
+    state = _take(keywords, "prompt_cache_state", PromptCacheState)
+    prefixes = _take(keywords, "apc_manager", APCManager)
+    features = _take(keywords, "vision_cache", VisionFeatureCache)
+    drafter = _take(keywords, "draft_model", Drafter)
     stop_ids = _take_stop_ids(keywords)
     negative = None
     if not isinstance(keywords.get("negative_prompt"), str | None):
         negative = to_tokens(keywords.pop("negative_prompt"), "negative_prompt")
 
     request = _core.Request(prompt, to_json(keywords), notice)
+    request.media = media
     if negative is not None:
         request.negative_prompt = negative
     for processor in [processors] if callable(processors) else processors:
@@ -90,7 +86,11 @@ def make_request(prompt: list[int], keywords: dict[str, Any]) -> _core.Request:
     if criterion is not None or stop_ids:
         request.stop_when(lambda token: token in stop_ids or (criterion is not None and bool(criterion(token))))
     if state is not None:
-        if not isinstance(state, PromptCacheState):
-            raise InvalidArgumentError("prompt_cache_state must be an impasto.PromptCacheState")
         request.continue_from(state._core)
+    if prefixes is not None:
+        request.cache_prefixes_in(prefixes._core)
+    if features is not None:
+        request.cache_features_in(features._core)
+    if drafter is not None:
+        request.draft_with(drafter._loaded_for(model))
     return request

@@ -68,6 +68,12 @@ def to_text(text: str, name: str) -> str:
     return text
 
 
+def to_count(value: object, name: str, bits: int = 63) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not 0 <= int(value) < 2**bits:
+        raise InvalidArgumentError(f"{name} must be a whole number from 0, not {value!r}")
+    return int(value)
+
+
 def to_tokens(ids: TokenIds, name: str) -> list[int]:
     """Takes a list or an array of any library, which may be a batch of one."""
     tokens = _plain(ids)

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from impasto import _core
-from impasto._requests import PromptCacheState, make_request
+from impasto._requests import make_request
 from impasto._values import TokenIds, to_tokens
+from impasto.caches import PromptCacheState
 from impasto.errors import InvalidArgumentError
 from impasto.loading import Model
 from impasto.results import GenerationResult, read_event
@@ -57,7 +58,7 @@ def stream_generate(
         raise InvalidArgumentError("there is nothing to answer; pass a prompt or input_ids")
     else:
         tokens = processor.encode(prompt) if isinstance(prompt, str) else to_tokens(prompt, "a prompt that is no str")
-    request = make_request(tokens, {"image": image, "audio": audio, "video": video, **keywords})
+    request = make_request(model, tokens, {"image": image, "audio": audio, "video": video, **keywords})
     return _events(model._core.stream(request))
 
 
@@ -108,5 +109,5 @@ def generate_step(
     is_constrained = any(keywords.get(name) is not None for name in ("json_schema", "regex", "choice", "grammar"))
     defaults = {"logprobs": decoder == "autoregressive", "ignore_eos": not is_constrained}
     keywords = {**defaults, "pixel_values": pixel_values, "mask": mask, **keywords}
-    events = _events(model._core.stream(make_request(to_tokens(input_ids, "input_ids"), keywords)))
+    events = _events(model._core.stream(make_request(model, to_tokens(input_ids, "input_ids"), keywords)))
     return ((token, event.logprobs) for event in events for token in event.token_ids)

@@ -6,7 +6,8 @@ from typing import Literal, TypedDict, TypeVar, Unpack
 
 from impasto import _core
 from impasto._values import ProgressCallback, notice, reporter, to_text
-from impasto.errors import InvalidArgumentError, UnsupportedError
+from impasto.caches import APCManager, prefix_cache_options
+from impasto.errors import InvalidArgumentError
 from impasto.text import Processor
 
 Choice = TypeVar("Choice", bound=enum.Enum)
@@ -33,6 +34,7 @@ class Model:
     def __init__(self, core: _core.Model) -> None:
         self._core = core
         self.config = core.info()
+        self.apc_manager = APCManager._of(core)
 
     def offload(self) -> bool:
         """Frees the device's memory until the next request. False while a reply is in progress."""
@@ -72,15 +74,21 @@ def load_options(source: str | os.PathLike[str], revision: str | None, keywords:
 
 def load(
     path_or_hf_repo: str | os.PathLike[str] = _core.default_model,
-    adapter_path: str | None = None,
+    adapter_path: str | os.PathLike[str] | None = None,
     lazy: bool = False,
     revision: str | None = None,
+    *,
+    cache_memory: int | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir_size: int | None = None,
     **keywords: Unpack[LoadKeywords],
 ) -> tuple[Model, Processor]:
     """Fetches what the Hub's cache lacks, and puts the model on a device. `lazy` changes no result, and is not used."""
+    options = load_options(path_or_hf_repo, revision, keywords)
+    options.prefix_cache = prefix_cache_options(cache_memory, cache_dir, cache_dir_size)
     if adapter_path is not None:
-        raise UnsupportedError("Impasto takes no adapter; merge it into the weights")
-    core = _core.Model.load(load_options(path_or_hf_repo, revision, keywords))
+        options.adapter_path = to_text(os.fspath(adapter_path), "adapter_path")
+    core = _core.Model.load(options)
     return Model(core), Processor(core.processor())
 
 

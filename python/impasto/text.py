@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
 from impasto import _core
-from impasto._values import TokenIds, to_json, to_text, to_tokens
+from impasto._media import list_videos
+from impasto._values import TokenIds, to_count, to_json, to_text, to_tokens
 from impasto.errors import InvalidArgumentError, UnsupportedError
 
 Message = Mapping[str, Any]
@@ -48,10 +49,36 @@ def _to_message(item: str | Message) -> dict[str, Any]:
         raise InvalidArgumentError(f"a message must be a str or a dict, not {type(item).__name__}")
     message = {"role": "user", **item}
     if isinstance(parts := message.get("content"), list):
-        if not all(isinstance(part, Mapping) and isinstance(part.get("text"), str) for part in parts):
-            raise UnsupportedError("Impasto's models are text-only; keep only the text parts of each message")
-        message["content"] = "".join(part["text"] for part in parts)
+        parts = [_to_part(part) for part in parts]
+        has_media = any(part["type"] != "text" for part in parts)
+        message["content"] = parts if has_media else "".join(part["text"] for part in parts)
     return message
+
+
+def _to_part(part: object) -> dict[str, str]:
+    """A part that names a medium only marks its place; the medium itself goes to generate."""
+    if isinstance(part, Mapping):
+        kind = str(part.get("type")).removeprefix("input_").removesuffix("_url")
+        if kind in ("image", "video", "audio"):
+            return {"type": kind}
+        if isinstance(part.get("text"), str):
+            return {"type": "text", "text": part["text"]}
+    raise UnsupportedError("each part of a message must be a dict with a text, or of the type image, video or audio")
+
+
+def _attach(messages: list[dict[str, Any]], counts: Mapping[str, int]) -> None:
+    """Gives the last user's message the media that no part marks: pictures and videos before its text, sounds after."""
+    contents = [message["content"] for message in messages if isinstance(message.get("content"), list)]
+    marked = [part["type"] for content in contents for part in content]
+    missing = {kind: [{"type": kind}] * (count - marked.count(kind)) for kind, count in counts.items()}
+    if not any(missing.values()):
+        return
+    last = next((message for message in reversed(messages) if message["role"] == "user"), None)
+    if last is None:
+        raise InvalidArgumentError("media go with a user's message, and there is none; add one")
+    content = last.get("content") or ""
+    parts = content if isinstance(content, list) else [{"type": "text", "text": content}]
+    last["content"] = missing["image"] + missing["video"] + parts + missing["audio"]
 
 
 @overload
@@ -89,12 +116,16 @@ def apply_chat_template(
 ) -> str | list[dict[str, Any]]:
     """Renders a text, a message or a list of them. Each bare text is a user's message.
 
-    `config` keeps mlx-vlm's order of arguments; the processor alone decides the result.
+    `config` keeps mlx-vlm's order of arguments; the processor alone decides the result. The prompt gets a placeholder
+    for each of `num_images`, of `num_audios`, and of the videos in the keyword `video`.
     """
-    if num_images or num_audios:
-        raise UnsupportedError("Impasto's models are text-only; num_images and num_audios must be 0")
     items = [prompt] if isinstance(prompt, str | Mapping) or not isinstance(prompt, Sequence) else prompt
     messages = [_to_message(item) for item in items]
+    counts = {
+        "image": to_count(num_images, "num_images", bits=16),
+        "audio": to_count(num_audios, "num_audios", bits=16),
+    }
+    _attach(messages, counts | {"video": len(list_videos(variables.pop("video", None)))})
     if return_messages:
         return messages
     return processor.apply_chat_template(messages, add_generation_prompt, **variables)

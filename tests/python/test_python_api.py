@@ -200,8 +200,50 @@ def test_chat_templates_take_texts_and_messages(api, tiny_llama):
     assert processor.decode(processor.encode(expected)) == expected
 
 
-def test_defaults_of_absent_features_are_accepted(reply):
-    idle = {"image": None, "kv_bits": None, "kv_group_size": 64, "mask": np.ones((1, 20)), "repetition_penalty": None}
+def test_prefix_caches_and_tenants(api, tiny_llama, reply, tmp_path):
+    prompt = random_tokens(200, seed=7)
+    manager = api.APCManager(cache_dir=tmp_path)
+    replies = [reply(prompt, apc_manager=manager, apc_tenant=tenant) for tenant in ("a", "a", "b")]
+    assert [each.cached_tokens for each in replies] == [0, 199, 0]
+    assert replies[0].token_ids == replies[1].token_ids
+    assert (manager.stats_snapshot()["lookups_hit"], manager.stats_snapshot()["lookups_miss"]) == (1, 2)
+    assert reply(prompt, apc_tenant="a").cached_tokens == 0
+    manager.flush()
+
+    model, processor = api.load(tiny_llama, device="cpu", dtype="float32", threads=1, cache_dir=tmp_path)
+    restored = api.generate(model, processor, prompt, max_tokens=12, apc_tenant="b")
+    assert restored.token_ids == replies[0].token_ids
+    assert model.apc_manager.stats_snapshot()["disk_tokens"] == restored.cached_tokens > 0
+
+
+def test_a_drafter_under_mlx_vlms_keywords(api, tiny_llama, reply):
+    drafter, kind = api.load_drafter(tiny_llama)
+    drafted = reply(draft_model=drafter, draft_kind=kind, draft_block_size=4, draft_always=True)
+    assert drafted.token_ids == reply().token_ids
+    assert drafted.statistics["accepted_tokens"] == drafted.statistics["drafted_tokens"] > 0
+
+
+def test_media_that_no_part_marks_go_to_the_last_user(api, loaded):
+    picture = {"type": "image_url", "image_url": {"url": "a.png"}}
+    turns = [{"content": [{"type": "text", "text": "A"}, picture]}, "B", {"role": "assistant", "content": "C"}]
+    media = {"num_images": 2, "num_audios": 1, "video": "a.mp4"}
+    first, second, third = api.apply_chat_template(loaded[1], None, turns, return_messages=True, **media)
+    assert [part["type"] for part in first["content"]] == ["text", "image"]
+    assert [part["type"] for part in second["content"]] == ["image", "video", "text", "audio"]
+    assert third == turns[2]
+
+
+def test_mlx_vlms_defaults_are_accepted(reply):
+    idle = {
+        "draft_kind": "dflash",
+        "fps": 2.0,
+        "kv_quant_scheme": "uniform",
+        "image": None,
+        "kv_bits": None,
+        "kv_group_size": 64,
+        "mask": np.ones((1, 20)),
+        "repetition_penalty": None,
+    }
     assert reply(**idle).token_ids == reply().token_ids
 
 
@@ -211,8 +253,15 @@ def test_defaults_of_absent_features_are_accepted(reply):
         ({"temprature": 1}, "temprature"),
         ({"temperature": float("nan")}, "temperature"),
         ({"max_tokens": "many"}, "max_tokens"),
-        ({"image": "cat.png"}, "image"),
-        ({"kv_bits": 4}, "kv_bits"),
+        ({"image": "cat.png"}, "cat.png"),
+        ({"image": np.zeros((8, 8, 3), np.uint8)}, "llama"),
+        ({"image": np.zeros((8, 8, 3))}, "uint8"),
+        ({"audio": np.zeros(8, np.int16)}, "floats"),
+        ({"video": object()}, "video"),
+        ({"image_grid_thw": [[1, 2, 2]]}, "needs pixel_values"),
+        ({"kv_bits": 7}, "kv_bits"),
+        ({"draft_model": "folder"}, "impasto.Drafter"),
+        ({"apc_manager": {}}, "impasto.APCManager"),
         ({"sampler": print}, "sampler"),
         ({"input_ids": [[1], [2]]}, "input_ids"),
         ({"input_ids": [VOCABULARY]}, "token id 320"),
