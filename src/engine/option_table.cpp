@@ -204,7 +204,7 @@ std::vector<OptionRow> cache_options() {
        .help = "Quantizes the keys and values of layers with no window; a fraction selects turboquant",
        .least = 1, .most = 8, .fallback = "off"},
       {.name = "kv_quant_scheme", .member = &Options::kv_quant_scheme,
-       .help = "How",
+       .help = "How kv_bits quantizes",
        .choices = {"uniform", "turboquant"}, .fallback = "uniform"},
       {.name = "kv_group_size", .member = &Options::kv_group_size,
        .help = "How many values share a scale, in the uniform scheme",
