@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE impasto_engine impasto_music impasto_warnings)
+target_link_libraries(_core PRIVATE impasto_engine impasto_image impasto_music impasto_warnings)
 target_compile_definitions(_core PRIVATE IMPASTO_VERSION="${PROJECT_VERSION}")
 impasto_hide_static_libraries(_core)
 

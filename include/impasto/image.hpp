@@ -19,6 +19,7 @@
 namespace impasto::image {
 
 inline constexpr std::string_view kDefaultPipeline = "black-forest-labs/FLUX.2-klein-4B";
+inline constexpr size_t kMostReferences = 8;
 
 /// An absent value or an empty name takes the model's default. The functions are called on the caller's thread, and
 /// what they throw ends the request.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "impasto/image.hpp"
 #include "impasto/model.hpp"
 
 namespace impasto {
@@ -52,6 +53,8 @@ class Server {
 
   /// Begins to answer, on threads of its own. It may be called once.
   void start(const Model& model);
+  /// The same for an image model. `defaults` is for what a request leaves out; its prompt is not used.
+  void start(const image::Pipeline& pipeline, const image::Request& defaults = {});
 
   /// Refuses new requests, lets those in progress finish, and closes. Any that outlast `patience` get an error.
   void drain(std::chrono::milliseconds patience);

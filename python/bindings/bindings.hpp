@@ -50,5 +50,6 @@ void bind_reuse(nb::module_& module);
 void bind_models(nb::module_& module);
 void bind_constraints(nb::module_& module);
 void bind_music(nb::module_& module);
+void bind_images(nb::module_& module);
 
 }  // namespace impasto::python

@@ -40,4 +40,5 @@ NB_MODULE(_core, module) {  // NOLINT
   python::bind_models(module);
   python::bind_constraints(module);
   python::bind_music(module);
+  python::bind_images(module);
 }

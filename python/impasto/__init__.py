@@ -23,6 +23,15 @@ from impasto.errors import (
     UnsupportedError,
 )
 from impasto.generation import generate, generate_step, stream_generate
+from impasto.images import (
+    ImageEditRequest,
+    ImageGenerationRequest,
+    ImageGenerationResult,
+    ImageModel,
+    edit_image,
+    generate_image,
+    load_image_model,
+)
 from impasto.loading import Model, load, load_processor
 from impasto.results import DraftPiece, GenerationResult
 from impasto.text import Processor, apply_chat_template
@@ -39,6 +48,10 @@ __all__ = [
     "Error",
     "GenerationResult",
     "Guide",
+    "ImageEditRequest",
+    "ImageGenerationRequest",
+    "ImageGenerationResult",
+    "ImageModel",
     "Index",
     "InvalidArgumentError",
     "Model",
@@ -54,11 +67,14 @@ __all__ = [
     "allocate_token_bitmask",
     "apply_chat_template",
     "apply_token_bitmask",
+    "edit_image",
     "fill_next_token_bitmask",
     "generate",
+    "generate_image",
     "generate_step",
     "load",
     "load_drafter",
+    "load_image_model",
     "load_processor",
     "music",
     "stream_generate",

@@ -6,24 +6,9 @@
 #include <fmt/format.h>
 
 #include "cli/words.hpp"
-#include "core/error.hpp"
 
 namespace impasto::cli {
 namespace {
-
-struct AbsentFeature {
-  std::vector<std::string_view> flags;
-  std::string_view reason;
-};
-
-const std::array<AbsentFeature, 1> kAbsentFeatures = {{
-    {{"--task", "--output", "--size", "--guidance", "--prompt-expansion-model"}, "Impasto makes no images"},
-}};
-
-std::string to_flag(std::string name) {
-  std::ranges::replace(name, '_', '-');
-  return "--" + name;
-}
 
 Words words_for(OptionInfo::Arity arity) {
   if (arity == OptionInfo::Arity::none) return Words::none;
@@ -33,6 +18,11 @@ Words words_for(OptionInfo::Arity arity) {
 constexpr std::array kJsonFlags = {"--processor-kwargs", "--gen-kwargs"};
 
 }  // namespace
+
+std::string to_flag(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  return "--" + name;
+}
 
 void add_table_flag(const Flags& flags, const OptionInfo& info) {
   std::string names = to_flag(info.name);
@@ -68,21 +58,6 @@ GenerationOptions read_generation_flags(const Flags& flags) {
     for (const std::string& object : flags.given(name)) set_options(options, object);
   }
   return options;
-}
-
-void add_absent_flags(const Flags& flags) {
-  for (const AbsentFeature& feature : kAbsentFeatures) {
-    for (const std::string_view name : feature.flags) flags.words(std::string(name), Words::any, {}).group("");
-  }
-}
-
-void refuse_absent_flags(const Flags& flags) {
-  for (const AbsentFeature& feature : kAbsentFeatures) {
-    for (const std::string_view name : feature.flags) {
-      if (flags.given(std::string(name)).empty()) continue;
-      fail(ErrorKind::invalid_argument, "{} cannot be used: {}", name, feature.reason);
-    }
-  }
 }
 
 }  // namespace impasto::cli

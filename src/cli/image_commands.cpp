@@ -1,6 +1,5 @@
 #include "cli/image_commands.hpp"
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <optional>
@@ -9,14 +8,16 @@
 
 #include "checkpoint/names.hpp"
 #include "cli/console.hpp"
+#include "cli/generation_flags.hpp"
 #include "cli/interrupt.hpp"
 #include "core/error.hpp"
-#include "impasto/image.hpp"
 
 namespace impasto::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kAnyPrompt = "A lighthouse at dusk";
 
 constexpr std::array kImageFlags = {"--task",
                                     "--output",
@@ -26,13 +27,19 @@ constexpr std::array kImageFlags = {"--task",
                                     "--sampler-preset",
                                     "--no-auto-json-caption"};
 /// Besides the options of the table.
-constexpr std::array kTextFlags = {"--system", "--chat",  "--raw",           "--describe-schema", "--processor-kwargs",
-                                   "--audio",  "--video", "--prompt-tokens", "--batch",           "--commit-tokens"};
-
-std::string flag_of(std::string name) {
-  std::ranges::replace(name, '_', '-');
-  return "--" + name;
-}
+constexpr std::array kTextFlags = {"--system",
+                                   "--chat",
+                                   "--raw",
+                                   "--describe-schema",
+                                   "--processor-kwargs",
+                                   "--audio",
+                                   "--video",
+                                   "--prompt-tokens",
+                                   "--batch",
+                                   "--commit-tokens",
+                                   "--music",
+                                   "--max-request-tokens",
+                                   "--cached-conversations"};
 
 std::optional<std::string> last_word(const Flags& flags, const std::string& flag) {
   const std::vector<std::string> words = flags.given(flag);
@@ -49,7 +56,7 @@ bool is_second(const Flags& flags, const std::string& flag, std::string_view fir
 void refuse_text_flags(const Flags& flags) {
   std::vector<std::string> names(kTextFlags.begin(), kTextFlags.end());
   for (const OptionInfo& info : describe_options()) {
-    if (info.name != "seed" && info.name != "max_denoising_steps") names.push_back(flag_of(info.name));
+    if (info.name != "seed" && info.name != "max_denoising_steps") names.push_back(to_flag(info.name));
   }
   std::erase_if(names, [&](const std::string& name) { return flags.given(name).empty(); });
   if (names.empty()) return;
@@ -61,7 +68,7 @@ image::Request read_request(const Flags& flags, std::string prompt) {
   image::Request request{.prompt = std::move(prompt)};
   if (const auto steps = last_word(flags, "--max-denoising-steps")) image::set_field(request, "steps", *steps);
   for (const char* name : {"size", "steps", "guidance", "seed", "sampler_preset", "prompt_expansion_model"}) {
-    if (const auto word = last_word(flags, flag_of(name))) image::set_field(request, name, *word);
+    if (const auto word = last_word(flags, to_flag(name))) image::set_field(request, name, *word);
   }
   request.auto_json_caption = flags.given("--no-auto-json-caption").empty();
   for (const std::string& object : flags.given("--gen-kwargs")) image::set_fields(request, object);
@@ -80,10 +87,6 @@ void read_references(const Flags& flags, image::Request& request) {
 
 fs::path usual_output(const image::Request& request, uint64_t seed) {
   return fs::path("outputs") / fmt::format("{}-{}.png", request.references.empty() ? "image" : "edit", seed);
-}
-
-void choose_model(const Flags& flags, Source& source) {
-  if (flags.given("--model").empty()) source.model = image::kDefaultPipeline;
 }
 
 void print_saved(const image::Result& result, const fs::path& path, bool json) {
@@ -112,10 +115,11 @@ void add_image_flags(const Flags& flags, ImageUse use) {
   add("--guidance", "X", "How hard to follow the prompt; 1 is no guidance (default: the model's)");
   add("--sampler-preset", "NAME", "Ideogram 4: V4_DEFAULT_20, V4_QUALITY_48 or V4_TURBO_12");
   if (use == ImageUse::timing) return;
-  add("--task", "generate|edit", "An edit starts from the pictures of --image (default: generate)");
-  add("--output", "FILE", "The PNG to write (default: outputs/image-SEED.png or outputs/edit-SEED.png)");
   add("--prompt-expansion-model", "MODEL", "Ideogram 4: a language model that writes the JSON caption");
   add("--no-auto-json-caption", "", "Ideogram 4: passes plain text on as it is");
+  if (use == ImageUse::serving) return;
+  add("--task", "generate|edit", "An edit starts from the pictures of --image (default: generate)");
+  add("--output", "FILE", "The PNG to write (default: outputs/image-SEED.png or outputs/edit-SEED.png)");
 }
 
 bool wants_image(const Flags& flags) {
@@ -130,6 +134,15 @@ bool wants_image(const Flags& flags) {
   return false;
 }
 
+void choose_image_model(const Flags& flags, Source& source) {
+  if (flags.given("--model").empty()) source.model = image::kDefaultPipeline;
+}
+
+image::Request read_image_defaults(const Flags& flags) {
+  refuse_text_flags(flags);
+  return read_request(flags, kAnyPrompt);
+}
+
 int make_image(const Flags& flags, ImageCommand command) {
   image::Request request = read_request(flags, fmt::format("{}", fmt::join(command.prompts, " ")));
   if (command.prompts.empty() && request.prompt.empty()) {
@@ -141,7 +154,7 @@ int make_image(const Flags& flags, ImageCommand command) {
   image::check_output(output.value_or(usual_output(request, 0)));
 
   Source& source = command.load.source;
-  choose_model(flags, source);
+  choose_image_model(flags, source);
   attach_console(source, command.verbose);
   request.progress = source.progress;
   request.notice = source.notice;
@@ -163,9 +176,9 @@ int make_image(const Flags& flags, ImageCommand command) {
 }
 
 int time_image(const Flags& flags, LoadOptions load, int repeats, bool json) {
-  choose_model(flags, load.source);
+  choose_image_model(flags, load.source);
   attach_console(load.source, true);
-  const image::BenchmarkResult result = image::benchmark(load, read_request(flags, "A lighthouse at dusk"), repeats);
+  const image::BenchmarkResult result = image::benchmark(load, read_request(flags, kAnyPrompt), repeats);
   if (json) {
     print_result(result.to_json() + "\n");
     return 0;

@@ -20,7 +20,6 @@ constexpr int kMostSide = 2048;
 constexpr int kUsualSide = 512;
 constexpr int kMostSteps = 1000;
 constexpr float kMostGuidance = 100;
-constexpr size_t kMostReferences = 8;
 constexpr size_t kMostPromptBytes = 100'000;
 
 bool is_side(int side) { return side >= kLeastSide && side <= kMostSide && side % kTokenSide == 0; }

@@ -6,7 +6,7 @@ endif()
 find_package(Boost 1.74 CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 
-impasto_module(server PUBLIC impasto_engine PRIVATE impasto_media impasto_music Boost::headers OpenSSL::Crypto)
+impasto_module(server PUBLIC impasto_engine impasto_image PRIVATE impasto_media impasto_music Boost::headers OpenSSL::Crypto)
 target_compile_definitions(impasto_server PRIVATE IMPASTO_VERSION="${PROJECT_VERSION}")
 # A request spends microseconds in Beast, which takes long to optimize.
 set_source_files_properties(http.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O1>)

@@ -64,14 +64,27 @@ void Metrics::time_completion(double seconds) {
   completion_.add(seconds);
 }
 
-std::string Metrics::to_text(const ModelMetrics& model) const {
-  const std::scoped_lock lock(mutex_);
+std::string Metrics::describe_requests() const {
   std::string text = heading("requests_total", "counter", "Requests by how they ended; 499 is a client that left.");
   for (const auto& [labels, count] : requests_) {
     text +=
         fmt::format("impasto_requests_total{{route=\"{}\",status=\"{}\"}} {}\n", labels.first, labels.second, count);
   }
-  return text + first_token_.to_text("first_token_seconds", "From a request to its first token.") +
+  return text;
+}
+
+std::string Metrics::to_text(const image::PipelineMetrics& pipeline) const {
+  const std::scoped_lock lock(mutex_);
+  return describe_requests() + completion_.to_text("completion_seconds", "From a request to its last picture.") +
+         figure("images_running", pipeline.running, "Pictures that the model is making.") +
+         figure("images_waiting", pipeline.waiting, "Pictures that wait for their turn.") +
+         figure("images_total", pipeline.images, "Pictures made.") +
+         figure("image_steps_total", pipeline.steps, "Denoising steps of those pictures.");
+}
+
+std::string Metrics::to_text(const ModelMetrics& model) const {
+  const std::scoped_lock lock(mutex_);
+  return describe_requests() + first_token_.to_text("first_token_seconds", "From a request to its first token.") +
          completion_.to_text("completion_seconds", "From a request to its last token.") + describe(model);
 }
 

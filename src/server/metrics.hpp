@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "impasto/image.hpp"
 #include "impasto/model.hpp"
 
 namespace impasto::server {
@@ -22,6 +23,7 @@ class Metrics {
 
   /// In Prometheus's text format.
   std::string to_text(const ModelMetrics& model) const;
+  std::string to_text(const image::PipelineMetrics& pipeline) const;
 
  private:
   struct Histogram {
@@ -34,6 +36,8 @@ class Metrics {
     uint64_t count = 0;
     double sum = 0;
   };
+
+  std::string describe_requests() const;
 
   mutable std::mutex mutex_;
   std::map<std::pair<std::string_view, int>, uint64_t> requests_;

@@ -51,6 +51,12 @@ struct Server::State {
     http.close();
   }
 
+  template <typename... Served>
+  void start(const Served&... served) {
+    if (service) fail(ErrorKind::invalid_argument, "the server has been started already; make another");
+    http.start(service.emplace(served..., options));
+  }
+
   ServerOptions options;
   server::HttpServer http;
   std::optional<server::Service> service;
@@ -65,9 +71,10 @@ std::string Server::url() const { return state_->http.url(); }
 
 bool Server::is_loopback() const { return state_->http.is_loopback(); }
 
-void Server::start(const Model& model) {
-  if (state_->service) fail(ErrorKind::invalid_argument, "the server has been started already; make another");
-  state_->http.start(state_->service.emplace(model, state_->options));
+void Server::start(const Model& model) { state_->start(model); }
+
+void Server::start(const image::Pipeline& pipeline, const image::Request& defaults) {
+  state_->start(pipeline, defaults);
 }
 
 void Server::drain(std::chrono::milliseconds patience) { state_->drain(patience); }

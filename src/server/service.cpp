@@ -10,6 +10,7 @@
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
 #include "server/guard.hpp"
+#include "server/image_form.hpp"
 #include "server/music.hpp"
 #include "server/page.hpp"
 
@@ -45,15 +46,37 @@ void answer_preflight(Exchange& exchange) {
 
 }  // namespace
 
-Service::Service(const Model& model, ServerOptions options)
-    : model_(model),
-      options_(std::move(options)),
+Service::Service(ServerOptions options, const std::string& usual_name)
+    : options_(std::move(options)),
       started_(std::time(nullptr)),
       admission_(options_.max_running + options_.max_queued),
-      media_budget_(options_.max_total_media_bytes),
-      completions_(model, options_, metrics_) {
-  if (options_.model_names.empty()) options_.model_names = {model.info().model_type};
+      media_budget_(options_.max_total_media_bytes) {
+  if (options_.model_names.empty()) options_.model_names = {usual_name};
+}
+
+Service::Service(const Model& model, ServerOptions options) : Service(std::move(options), model.info().model_type) {
+  text_ = std::make_unique<Text>(model, options_, metrics_);
   if (options_.music) planner_.emplace(model);
+}
+
+Service::Service(const image::Pipeline& pipeline, const image::Request& defaults, ServerOptions options)
+    : Service(std::move(options), pipeline.info().variant) {
+  images_ = std::make_unique<Images>(pipeline, defaults, options_);
+}
+
+Service::Text& Service::text() const {
+  if (!text_) throw ApiError(404, "this server's model makes images; use /v1/images/generations or /v1/images/edits");
+  return *text_;
+}
+
+const Images& Service::images() const {
+  if (!images_) throw ApiError(404, "this server's model writes text; for images, serve an image model");
+  return *images_;
+}
+
+std::string Service::describe_model(const std::string& name) const {
+  if (images_) return images_->describe(name, started_);
+  return model_json(name, text_->model.info(), text_->completions.context(), started_);
 }
 
 const Service::Route* Service::find_route(std::string_view path) {
@@ -67,6 +90,8 @@ const Service::Route* Service::find_route(std::string_view path) {
       {"POST", "/v1/chat/completions", &Service::chat},
       {"POST", "/v1/completions", &Service::complete},
       {"POST", "/v1/music/*", &Service::plan_music},
+      {"POST", "/v1/images/generations", &Service::generate_images},
+      {"POST", "/v1/images/edits", &Service::edit_images},
   });
   for (const Route& route : kRoutes) {
     const std::string_view stem = route.path.substr(0, route.path.find('*'));
@@ -142,7 +167,14 @@ Field Service::admit(Call& call, bool takes_media) {
 }
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static,readability-make-member-function-const): routes are alike
-void Service::page(Call& call) { send_page(call.exchange); }
+void Service::page(Call& call) {
+  if (text_) {
+    send_page(call.exchange);
+  } else {
+    call.exchange.respond(200, "text/plain",
+                          "This server makes images: POST /v1/images/generations or /v1/images/edits\n");
+  }
+}
 
 void Service::health(Call& call) {
   admission_.check_open();
@@ -153,31 +185,33 @@ void Service::version(Call& call) { call.exchange.respond(200, kJsonType, R"({"v
 // NOLINTEND(readability-convert-member-functions-to-static,readability-make-member-function-const)
 
 void Service::metrics(Call& call) {
-  call.exchange.respond(200, "text/plain; version=0.0.4; charset=utf-8", metrics_.to_text(model_.metrics()));
+  call.exchange.respond(
+      200, "text/plain; version=0.0.4; charset=utf-8",
+      text_ ? metrics_.to_text(text_->model.metrics()) : metrics_.to_text(images_->pipeline().metrics()));
 }
 
 void Service::list_models(Call& call) {
   std::vector<std::string> models;
   models.reserve(options_.model_names.size());
-  for (const std::string& name : options_.model_names) {
-    models.push_back(model_json(name, model_.info(), completions_.context(), started_));
-  }
+  for (const std::string& name : options_.model_names) models.push_back(describe_model(name));
   call.exchange.respond(200, kJsonType, fmt::format(R"({{"object":"list","data":[{}]}})", fmt::join(models, ",")));
 }
 
 void Service::show_model(Call& call) {
-  const std::string& name = served_name(call.rest, options_);
-  call.exchange.respond(200, kJsonType, model_json(name, model_.info(), completions_.context(), started_));
+  call.exchange.respond(200, kJsonType, describe_model(served_name(call.rest, options_)));
 }
 
 void Service::chat(Call& call) {
+  const Model& model = text().model;
   // A statement of its own, so that the body is freed before the reply is written.
-  CompletionRequest request =
-      read_chat_request(admit(call, !model_.info().media.empty()), call.upload, model_, options_);
+  CompletionRequest request = read_chat_request(admit(call, !model.info().media.empty()), call.upload, model, options_);
   answer(call, std::move(request));
 }
 
-void Service::complete(Call& call) { answer(call, read_text_request(admit(call), model_, options_)); }
+void Service::complete(Call& call) {
+  const Model& model = text().model;
+  answer(call, read_text_request(admit(call), model, options_));
+}
 
 void Service::plan_music(Call& call) {
   if (!planner_) throw ApiError(404, "this server plans no music; start it with --music and a planner for its model");
@@ -189,7 +223,32 @@ void Service::plan_music(Call& call) {
 void Service::answer(Call& call, CompletionRequest request) {
   request.options.apc_tenant = tenant_of(call.head, request.options.apc_tenant);
   call.ticket->grow_to(request.replies());
-  completions_.answer(request, call.exchange, *call.ticket);
+  text().completions.answer(request, call.exchange, *call.ticket);
+}
+
+void Service::generate_images(Call& call) {
+  const Images& served = images();
+  answer(call, served.read_generation(admit(call)));
+}
+
+void Service::edit_images(Call& call) {
+  const Images& served = images();
+  const std::string_view type = call.head.header("content-type");
+  ImageOrder order;
+  if (is_form(type)) {
+    const std::string body = call.upload.read_body_with_media();
+    call.ticket.emplace(admission_);
+    order = served.read_edit_form(type, body, call.upload);
+  } else {
+    order = served.read_edit(admit(call, true), call.upload);
+  }
+  answer(call, std::move(order));
+}
+
+void Service::answer(Call& call, ImageOrder order) {
+  const Stopwatch clock;
+  images().answer(std::move(order), call.exchange, *call.ticket);
+  metrics_.time_completion(clock.seconds());
 }
 
 }  // namespace impasto::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 #include "impasto/music.hpp"
@@ -9,6 +10,7 @@
 #include "server/api_error.hpp"
 #include "server/completions.hpp"
 #include "server/http.hpp"
+#include "server/images.hpp"
 #include "server/metrics.hpp"
 #include "server/upload.hpp"
 
@@ -18,6 +20,7 @@ namespace impasto::server {
 class Service final : public HttpHandler {
  public:
   Service(const Model& model, ServerOptions options);
+  Service(const image::Pipeline& pipeline, const image::Request& defaults, ServerOptions options);
 
   void handle(Exchange& exchange) override;
   Admission& admission() { return admission_; }
@@ -39,6 +42,22 @@ class Service final : public HttpHandler {
     bool needs_key = true;
   };
 
+  /// What serves a language model.
+  struct Text {
+    Text(const Model& served, const ServerOptions& options, Metrics& metrics)
+        : model(served), completions(served, options, metrics) {}
+
+    Model model;
+    Completions completions;
+  };
+
+  Service(ServerOptions options, const std::string& usual_name);
+
+  /// Each throws if the model is of the other kind.
+  Text& text() const;
+  const Images& images() const;
+  std::string describe_model(const std::string& name) const;
+
   static const Route* find_route(std::string_view path);
   void dispatch(Call& call);
   static void refuse(Exchange& exchange, const ApiError& error);
@@ -54,14 +73,17 @@ class Service final : public HttpHandler {
   void complete(Call& call);
   void plan_music(Call& call);
   void answer(Call& call, CompletionRequest request);
+  void generate_images(Call& call);
+  void edit_images(Call& call);
+  void answer(Call& call, ImageOrder order);
 
-  Model model_;
   ServerOptions options_;
   int64_t started_;
   Admission admission_;
   MediaBudget media_budget_;
   Metrics metrics_;
-  Completions completions_;
+  std::unique_ptr<Text> text_;
+  std::unique_ptr<Images> images_;
   std::optional<music::Planner> planner_;
 };
 

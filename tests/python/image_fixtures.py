@@ -1,15 +1,13 @@
-"""The tiny pipelines as fixtures, each made once. Tests must not change them."""
-
-import functools
+"""The tiny pipelines and two pictures, in one folder. Tests must not change them."""
 
 import pytest
 
 
-@functools.cache
-def made(base):
+@pytest.fixture(scope="session")
+def pipelines(tmp_path_factory):
     import tiny_pipelines as tiny  # PyTorch takes seconds to import, and many tests need none
 
-    root = base / "pipelines"
+    root = tmp_path_factory.mktemp("pipelines")
     klein = tiny.save_klein(root / "klein")
     tiny.variant_of(klein, root / "base", is_distilled=False)
     tiny.variant_of(klein, root / "kv", _class_name="Flux2KleinKVPipeline")
@@ -18,12 +16,3 @@ def made(base):
     tiny.save_picture(root / "wide.png", 300, 262)
     tiny.save_picture(root / "small.png", 64, 99)
     return root
-
-
-@pytest.fixture(scope="session")
-def pipelines(tmp_path_factory):
-    return made(tmp_path_factory.getbasetemp())
-
-
-def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

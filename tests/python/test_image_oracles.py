@@ -8,10 +8,12 @@ import pytest
 import tiny_pipelines as tiny
 import torch
 import transformers as hf
-from image_fixtures import files_of, pipelines  # noqa: F401
+from hub_fixtures import files_in
 from mock_hub import MockHub
 from PIL import Image
 from tiny_models import assert_close
+
+pytest_plugins = ["image_fixtures"]
 
 PROMPT = "A red fox in the snow, Zürich"
 SIZE = {"width": 272, "height": 256}
@@ -69,7 +71,7 @@ def assert_same_picture(ours, theirs, tolerance=1e-4, share=0.01):
         ("kv", {"steps": 2}, ["small.png", "wide.png"]),
     ],
 )
-def test_klein(on_device, diffusers, pipelines, tmp_path, variant, fields, pictures):  # noqa: F811
+def test_klein(on_device, diffusers, pipelines, tmp_path, variant, fields, pictures):
     paths = [pipelines / name for name in pictures]
     ours = tiny.draw(on_device, pipelines / variant, tmp_path, paths, prompt=PROMPT, **SIZE, **fields)
     kind = diffusers.Flux2KleinKVPipeline if variant == "kv" else diffusers.Flux2KleinPipeline
@@ -84,7 +86,7 @@ def test_klein(on_device, diffusers, pipelines, tmp_path, variant, fields, pictu
     assert_same_picture(ours, theirs)
 
 
-def test_a_long_prompt_is_cut_as_diffusers_cuts_it(impasto, diffusers, pipelines, tmp_path):  # noqa: F811
+def test_a_long_prompt_is_cut_as_diffusers_cuts_it(impasto, diffusers, pipelines, tmp_path):
     ours = tiny.draw(impasto, pipelines / "klein", tmp_path, prompt=PROMPT * 20, steps=1, **SIZE)
     pipeline = diffusers.Flux2KleinPipeline(**klein_parts(diffusers, pipelines / "klein"), is_distilled=True)
     assert ours[2]["prompt_tokens"] == 512
@@ -111,7 +113,7 @@ def ideogram_pipeline(diffusers, folder):
         ("ideogram-plain", {"steps": 2, "guidance": 4}, {"mu": 0, "std": 1.75, "guidance_schedule": [4, 4]}),
     ],
 )
-def test_ideogram(on_device, diffusers, pipelines, tmp_path, variant, fields, arguments):  # noqa: F811
+def test_ideogram(on_device, diffusers, pipelines, tmp_path, variant, fields, arguments):
     ours = tiny.draw(on_device, pipelines / variant, tmp_path, prompt=CAPTION, **SIZE, **fields)
     theirs = run(
         ideogram_pipeline(diffusers, pipelines / "ideogram-plain"),
@@ -126,14 +128,14 @@ def test_ideogram(on_device, diffusers, pipelines, tmp_path, variant, fields, ar
 
 
 @pytest.fixture
-def decoder_hub(pipelines, tmp_path):  # noqa: F811
+def decoder_hub(pipelines, tmp_path):
     hub = MockHub()
-    hub.push("black-forest-labs/FLUX.2-small-decoder", files_of(pipelines / "decoder"))
+    hub.push("black-forest-labs/FLUX.2-small-decoder", files_in(pipelines / "decoder"))
     yield {"HOME": str(tmp_path), "HF_ENDPOINT": hub.url, "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     hub.close()
 
 
-def test_bonsai_is_its_dequantized_self_and_stays_packed(on_device, pipelines, decoder_hub, tmp_path):  # noqa: F811
+def test_bonsai_is_its_dequantized_self_and_stays_packed(on_device, pipelines, decoder_hub, tmp_path):
     fields = {"prompt": PROMPT, "steps": 2, **SIZE}
     ours = tiny.draw(on_device, pipelines / "bonsai", tmp_path, env=decoder_hub, **fields)
     assert ours[2]["variant"] == "bonsai-ternary"
@@ -149,7 +151,7 @@ def test_bonsai_is_its_dequantized_self_and_stays_packed(on_device, pipelines, d
 
 
 @pytest.mark.parametrize("variant", ["base", "kv", "ideogram"])
-def test_cuda_follows_the_cpu(impasto, impasto_cuda, pipelines, tmp_path, variant):  # noqa: F811
+def test_cuda_follows_the_cpu(impasto, impasto_cuda, pipelines, tmp_path, variant):
     pictures = [] if variant == "ideogram" else [pipelines / "small.png", pipelines / "wide.png"]
     arguments = (pipelines / variant, tmp_path, pictures)
     fields = {"prompt": PROMPT, "steps": 4, "guidance": 2, **SIZE}

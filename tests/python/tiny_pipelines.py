@@ -274,3 +274,17 @@ def draw(product, model, folder, pictures=(), device=None, env=None, **fields):
     assert done.returncode == 0, done.stderr
     latents = np.fromfile(folder / "latents", dtype=np.float32).reshape(-1, *noise.shape)
     return latents, np.array(Image.open(folder / "picture.png")), json.loads(done.stdout)
+
+
+def save_terse_writer(folder, favourites):
+    """A language model that always writes the first of these characters that it may, and else its first other token."""
+    folder.mkdir()
+    tokenizer = write_tokenizer(folder)
+    tensors = {name: torch.zeros(shape) for name, shape in qwen3_shapes("model.", 1).items()}
+    tensors |= {"model.embed_tokens.weight": torch.ones(VOCABULARY, HIDDEN), "model.norm.weight": torch.ones(HIDDEN)}
+    tensors["lm_head.weight"] = torch.zeros(VOCABULARY, HIDDEN)
+    for rank, character in enumerate(favourites):
+        tensors["lm_head.weight"][tokenizer.token_to_id(character)] = 1 / (rank + 1)
+    save_file(tensors, folder / "model.safetensors")
+    edit_json(folder / "config.json", **TEXT, model_type="qwen3", num_hidden_layers=1)
+    return folder

@@ -7,6 +7,7 @@
 #include "cli/chat_commands.hpp"
 #include "cli/console.hpp"
 #include "cli/generation_flags.hpp"
+#include "cli/image_commands.hpp"
 #include "cli/interrupt.hpp"
 #include "cli/live_view.hpp"
 #include "cli/load_flags.hpp"
@@ -32,7 +33,6 @@ struct GenerateCommand {
   bool json = false;
   bool verbose = true;
   bool live_view = true;
-  bool is_text = true;
 };
 
 constexpr std::string_view kRule = "==========\n";
@@ -269,21 +269,23 @@ void define(const Flags& flags) {
   flags.toggle("--verbose,!--no-verbose", command->verbose, "Shows the device, the prompt and the rates (the default)");
   flags.toggle("--live,!--no-live", command->live_view,
                "Shows a diffusion canvas as it resolves, on a terminal (the default)");
-  flags.choice("--output-modality", command->is_text, {{"text", true}}, {}).group("");
   add_load_flags(flags, command->load);
   add_reuse_flags(flags, command->load);
   add_generation_flags(flags);
-  add_absent_flags(flags);
+  add_image_flags(flags, ImageUse::making);
   flags.runs([=] {
-    refuse_absent_flags(flags);
     command->prompts = flags.given("--prompt");
+    if (wants_image(flags)) {
+      if (command->prompt_file) command->prompts = {read_prompt(*command->prompt_file)};
+      return make_image(flags, {command->load, command->prompts, command->json, command->verbose});
+    }
     read_media_flags(flags, *command);
     command->options = read_generation_flags(flags);
     return run(*command);
   });
 }
 
-const Command kCommand("generate", "Writes a reply to a prompt", define);
+const Command kCommand("generate", "Writes a reply to a prompt, or makes a picture of it", define);
 
 }  // namespace
 }  // namespace impasto::cli

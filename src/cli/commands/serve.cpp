@@ -8,6 +8,7 @@
 
 #include "cli/console.hpp"
 #include "cli/generation_flags.hpp"
+#include "cli/image_commands.hpp"
 #include "cli/load_flags.hpp"
 #include "core/error.hpp"
 #include "impasto/server.hpp"
@@ -60,7 +61,31 @@ std::string api_key_of(const ServeCommand& command) {
   return key;
 }
 
-int run(ServeCommand command) {
+/// Nothing if the source holds an image model.
+std::optional<Model> load_language_model(const LoadOptions& options) {
+  try {
+    return Model::load(options);
+  } catch (const Error& error) {
+    if (!image::is_pipeline_error(error)) throw;
+    return std::nullopt;
+  }
+}
+
+/// Returns the device.
+std::string start(Server& server, const Flags& flags, const LoadOptions& options) {
+  if (const std::optional<Model> model = wants_image(flags) ? std::nullopt : load_language_model(options)) {
+    catch_stop_signals();
+    server.start(*model);
+    return model->info().device;
+  }
+  const image::Request defaults = read_image_defaults(flags);
+  const image::Pipeline pipeline = image::Pipeline::load(options, &defaults);
+  catch_stop_signals();
+  server.start(pipeline, defaults);
+  return pipeline.info().device;
+}
+
+int run(const Flags& flags, ServeCommand command) {
   ServerOptions& options = command.server;
   if (command.drain_seconds < 0) fail(ErrorKind::invalid_argument, "--drain-timeout must not be negative");
   if (options.model_names.empty()) options.model_names = {command.load.source.model};
@@ -72,11 +97,8 @@ int run(ServeCommand command) {
   }
 
   attach_console(command.load.source, !command.quiet);
-  const Model model = Model::load(command.load);
-  catch_stop_signals();
-  server.start(model);
-  print_result(
-      fmt::format("Serving {} ({}) at {}\n", quote(options.model_names.front()), model.info().device, server.url()));
+  const std::string device = start(server, flags, command.load);
+  print_result(fmt::format("Serving {} ({}) at {}\n", quote(options.model_names.front()), device, server.url()));
   wait_for_stop_signal();
   if (!command.quiet) log_line("Finishing the requests in progress; Ctrl-C ends them");
   server.drain(std::chrono::seconds(command.drain_seconds));
@@ -124,12 +146,14 @@ void define(const Flags& flags) {
   add_load_flags(flags, command->load);
   add_reuse_flags(flags, command->load);
   add_generation_flags(flags);
+  add_image_flags(flags, ImageUse::serving);
   flags.runs([=] {
+    if (wants_image(flags)) choose_image_model(flags, command->load.source);
     command->server.model_names = flags.given("--served-model-name");
     command->server.allowed_hosts = flags.given("--allow-host");
     command->server.allowed_origins = flags.given("--allow-origin");
-    command->server.defaults = read_generation_flags(flags);
-    return run(*command);
+    if (!wants_image(flags)) command->server.defaults = read_generation_flags(flags);
+    return run(flags, *command);
   });
 }
 
