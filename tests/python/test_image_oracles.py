@@ -11,6 +11,7 @@ import transformers as hf
 from hub_fixtures import files_in
 from mock_hub import MockHub
 from PIL import Image
+from product import flags
 from tiny_models import assert_close
 
 pytest_plugins = ["image_fixtures"]
@@ -141,10 +142,8 @@ def test_bonsai_is_its_dequantized_self_and_stays_packed(on_device, pipelines, d
     assert ours[2]["variant"] == "bonsai-ternary"
     assert_same_picture(ours, tiny.draw(on_device, pipelines / "bonsai-plain", tmp_path, **fields))
 
-    words = "bench --output-modality image --size 256x256 --steps 1 --repeats 1 --json --device".split()
-    timing = json.loads(
-        on_device.run(*words, on_device.device, "--model", pipelines / "bonsai", env=decoder_hub).stdout
-    )
+    words = flags(model=pipelines / "bonsai", output_modality="image", size="256x256", steps=1, repeats=1, json=True)
+    timing = json.loads(on_device.run("bench", *words, "--device", on_device.device, env=decoder_hub).stdout)
     stored = [*(pipelines / "bonsai").rglob("*.safetensors"), pipelines / "decoder" / tiny.WEIGHTS]
     assert timing["weight_format"] == "2-bit"
     assert timing["weight_bytes"] < 1.1 * sum(path.stat().st_size for path in stored)
