@@ -51,6 +51,7 @@ std::vector<Token> ScriptedModel::run(DecoderKind decoder, const std::function<R
   const std::unique_ptr<Decoder> writer = make_decoder(decoder, task, *reply);
   for (int step = 0; !reply->finished();) {
     if (steps.size() == kMostSteps) throw std::logic_error("the decoder does not finish");
+    if (between_steps && !steps.empty()) between_steps();
     std::vector<Span> spans;
     writer->plan(spans);
     std::vector<RowSummary> summaries;

@@ -66,6 +66,7 @@ class ScriptedModel : public ReplyListener, public Redrawer {
   std::optional<Token> stop_string_ends_at;
   /// Picks among the allowed tokens, by rising id, when a constraint asks about a row again. By default the first.
   std::function<Token(const Question&, const std::vector<Token>&)> second_choice;
+  std::function<void()> between_steps;  ///< Where a test drafts.
 
   std::optional<Reply> reply;
   std::vector<std::vector<SeenSpan>> steps;

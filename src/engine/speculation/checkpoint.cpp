@@ -37,23 +37,25 @@ void require_same_tokens(const Tokenizer& drafter, const Tokenizer& model) {
 
 /// A drafter that is stored plain is quantized as its model was.
 StoreOptions plan_drafter_store(const DrafterCheckpoint& drafter, const LoadedModel& model) {
-  const DeclaredQuantization declared = DeclaredQuantization::read(drafter.config, drafter.files->folder());
-  StoreOptions store = plan_store(drafter.config, declared, &*drafter.files, {.threads = model.plan.store.threads},
+  const DeclaredQuantization declared =
+      DeclaredQuantization::read(drafter.config, drafter.files ? drafter.files->folder() : "");
+  StoreOptions store = plan_store(drafter.config, declared, drafter.stored(),
+                                  {.threads = model.plan.store.threads, .random_weights = !drafter.files},
                                   declared ? WeightFormat{} : model.plan.store.recipe.format);
   store.dtype = model.placement.options.dtype.value_or(store.dtype);
+  if (!drafter.files) store.stored = model.plan.store.stored;
   return store;
 }
 
 /// Loads both networks with no device, which checks every size and tensor.
 void survey(DrafterCheckpoint& drafter, const LoadedModel& model) {
-  if (drafter.kind == DraftKind::model) {
+  if (drafter.kind == DraftKind::model && drafter.files) {
     require_same_tokens(Tokenizer::load_folder(drafter.files->folder()), model.text->tokenizer());
   }
   WeightStore model_store(nullptr, model.files ? &*model.files : nullptr, model.plan.store);
-  const DraftTarget target(*model.plan.family->load(model.facts.config, Weights(model_store)));
-  WeightStore store(nullptr, &*drafter.files, drafter.store);
-  drafter.shape = load_draft_network(drafter.kind, drafter.config, Weights(store), *drafter.files, target)->shape;
-  store.finish();
+  const std::unique_ptr<Network> network = model.plan.family->load(model.facts.config, Weights(model_store));
+  WeightStore store(nullptr, drafter.stored(), drafter.store);
+  drafter.shape = drafter.load(store, *network)->shape;
   drafter.info.block_size = drafter.shape.block_size;
   drafter.info.weight_bytes =
       store.tally().bytes(model.placement.is_on_gpu ? drafter.store.dtype : drafter.store.stored);
@@ -70,6 +72,13 @@ void require_room(const DrafterCheckpoint& drafter, const LoadedModel& model) {
 
 }  // namespace
 
+std::unique_ptr<DraftNetwork> DrafterCheckpoint::load(WeightStore& weights, const Network& model) const {
+  std::unique_ptr<DraftNetwork> network =
+      load_draft_network(kind, config, Weights(weights), stored(), DraftTarget(model));
+  weights.finish();
+  return network;
+}
+
 std::string DrafterCheckpoint::mismatch_warning() const {
   return fmt::format("Warning: decoding without the drafter {}, as {}", quote(name), info.mismatch);
 }
@@ -84,6 +93,24 @@ void refuse_kind_without_drafter(std::string_view kind) {
   fail(ErrorKind::invalid_argument, "draft_kind {} needs a drafter; give --draft-model, or draft_kind lookup", kind);
 }
 
+std::shared_ptr<DrafterCheckpoint> check_drafter(const LoadedModel& model, std::string name, Config config,
+                                                 std::optional<WeightFiles> files) {
+  auto drafter = std::make_shared<DrafterCheckpoint>();
+  drafter->name = std::move(name);
+  drafter->config = std::move(config);
+  drafter->files = std::move(files);
+  drafter->kind = find_draft_kind(drafter->config);
+  drafter->info.kind = name_of(drafter->kind);
+  drafter->store = plan_drafter_store(*drafter, model);
+  try {
+    survey(*drafter, model);
+  } catch (const DrafterMismatch& mismatch) {
+    drafter->info.mismatch = mismatch.what();
+  }
+  require_room(*drafter, model);
+  return drafter;
+}
+
 std::shared_ptr<const DrafterCheckpoint> read_drafter(const LoadedModel& model, const Source& source,
                                                       std::string_view kind) {
   check_option_values({.draft_kind = std::string(kind)});
@@ -91,24 +118,12 @@ std::shared_ptr<const DrafterCheckpoint> read_drafter(const LoadedModel& model, 
     fail(ErrorKind::invalid_argument, "draft_model does not apply to the {} decoder of a {} model; leave it out",
          name_of(model.info.decoders.front()), model.info.model_type);
   }
-  CheckpointRequest request = request_for(source, FileSet::all);
-  request.choose_files = choose_files;
+  CheckpointRequest request = request_for(source, model.files ? FileSet::all : FileSet::config);
+  if (model.files) request.choose_files = choose_files;
   const std::filesystem::path folder = locate_checkpoint(request);
-
-  auto drafter = std::make_shared<DrafterCheckpoint>();
-  drafter->name = source.model;
-  drafter->config = Config::load(folder / kConfigFile);
-  drafter->kind = find_draft_kind(drafter->config);
-  drafter->info.kind = name_of(drafter->kind);
-  drafter->files = WeightFiles::open(folder);
-  drafter->store = plan_drafter_store(*drafter, model);
-  drafter->model_text = model.text;
-  try {
-    survey(*drafter, model);
-  } catch (const DrafterMismatch& mismatch) {
-    drafter->info.mismatch = mismatch.what();
-  }
-  require_room(*drafter, model);
+  std::shared_ptr<DrafterCheckpoint> drafter =
+      check_drafter(model, source.model, Config::load(folder / kConfigFile),
+                    model.files ? std::optional(WeightFiles::open(folder)) : std::nullopt);
 
   if (!source.notice) return drafter;
   if (!drafter->info.mismatch.empty()) {

@@ -17,14 +17,6 @@ constexpr int kChunkRows = 512;
 /// A model attends to its first tokens whatever they are, and writes nonsense without them.
 constexpr int kSinkTokens = 4;
 
-std::unique_ptr<DraftNetwork> load_network(const DrafterCheckpoint& checkpoint, WeightStore& store,
-                                           const Network& model) {
-  auto network =
-      load_draft_network(checkpoint.kind, checkpoint.config, Weights(store), *checkpoint.files, DraftTarget(model));
-  store.finish();
-  return network;
-}
-
 /// A step takes as long as reading its weights does.
 double guess_cost(DraftKind kind, const WeightStore& weights, const LoadedModel& model) {
   constexpr double kLeast = 0.03;
@@ -45,8 +37,8 @@ DraftRunner::DraftRunner(std::shared_ptr<const DrafterCheckpoint> checkpoint, co
       kind_(checkpoint_->kind),
       backend_(model.backend.get()),
       passes_(&passes),
-      weights_(backend_, &*checkpoint_->files, checkpoint_->store),
-      network_(load_network(*checkpoint_, weights_, *model.network)),
+      weights_(backend_, checkpoint_->stored(), checkpoint_->store),
+      network_(checkpoint_->load(weights_, *model.network)),
       cost_(guess_cost(kind_, weights_, model)),
       memories_(*backend_, network_->shape.network.cache_groups),
       pass_(*backend_),

@@ -28,7 +28,7 @@ std::shared_ptr<const DrafterCheckpoint> find_drafter(const LoadedModel& model, 
     fail(ErrorKind::invalid_argument, "draft_model does not apply to the {} decoder; leave it out",
          name_of(order.decoder));
   }
-  if (!model.text || order.drafter->checkpoint()->model_text.lock() != model.text) {
+  if (!model.drafters || std::ranges::count(model.drafters->all(), order.drafter->checkpoint()) == 0) {
     fail(ErrorKind::invalid_argument, "the drafter was loaded for another model; load it again for this one");
   }
   return order.drafter->checkpoint();

@@ -9,7 +9,7 @@ namespace impasto {
 void DrafterShelf::add(const std::shared_ptr<const DrafterCheckpoint>& drafter) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(drafters_, [](const auto& each) { return each.expired(); });
-  if (drafter->info.mismatch.empty()) drafters_.emplace_back(drafter);
+  drafters_.emplace_back(drafter);
 }
 
 std::vector<std::shared_ptr<const DrafterCheckpoint>> DrafterShelf::all() {

@@ -94,7 +94,7 @@ void DraftTarget::require_depths(std::span<const int> depths) const {
 }
 
 std::unique_ptr<DraftNetwork> load_draft_network(DraftKind kind, const Config& config, const Weights& root,
-                                                 const WeightFiles& files, const DraftTarget& target) {
+                                                 const WeightFiles* files, const DraftTarget& target) {
   if (kind == DraftKind::dflash) return load_dflash(config, root, target);
   if (kind == DraftKind::eagle3) return load_eagle3(config, root, files, target);
   if (kind == DraftKind::mtp) return load_gemma4_assistant(config, root, files, target);
@@ -121,16 +121,20 @@ Tensor attend_and_store(Pass& pass, const Attention& attention, Tensor q, Tensor
   return out;
 }
 
-std::vector<Token> read_token_table(const WeightFiles& files, const Weights& module, std::string_view name, int size,
+std::vector<Token> read_token_table(const WeightFiles* files, const Weights& module, std::string_view name, int size,
                                     int vocabulary, bool are_offsets) {
-  const SafetensorsEntry& stored = files.raw(module.path(name));
+  std::vector<Token> tokens(size);
+  if (files == nullptr) {
+    for (int index = 0; index < size; ++index) tokens[index] = index % vocabulary;
+    return tokens;
+  }
+  const SafetensorsEntry& stored = files->raw(module.path(name));
   module.ignore(name);
   const bool is_wide = stored.type == "I64";
   if (stored.shape != std::vector<int64_t>{size} || (!is_wide && stored.type != "I32")) {
     fail(ErrorKind::bad_checkpoint, "tensor {} must be a list of {} integers; use the config that came with it",
          quote(stored.name), size);
   }
-  std::vector<Token> tokens(size);
   for (int index = 0; index < size; ++index) {
     const int64_t value = is_wide ? element<int64_t>(stored.bytes, index) : element<int32_t>(stored.bytes, index);
     const int base = are_offsets ? index : 0;

@@ -76,9 +76,10 @@ class DraftNetwork {
   DraftShape shape;
 };
 
-/// Throws a DrafterMismatch if it does not fit the target, which must outlive it.
+/// Throws a DrafterMismatch if it does not fit the target, whose weights must outlive it. `files` are those of `root`,
+/// and null for random weights.
 std::unique_ptr<DraftNetwork> load_draft_network(DraftKind kind, const Config& config, const Weights& root,
-                                                 const WeightFiles& files, const DraftTarget& target);
+                                                 const WeightFiles* files, const DraftTarget& target);
 
 // What the kinds have in common.
 
@@ -86,7 +87,7 @@ std::unique_ptr<DraftNetwork> load_draft_network(DraftKind kind, const Config& c
 Tensor attend_and_store(Pass& pass, const Attention& attention, Tensor q, Tensor kv);
 
 /// A tensor of `size` token ids, which are stored with their index subtracted if `are_offsets`.
-std::vector<Token> read_token_table(const WeightFiles& files, const Weights& module, std::string_view name, int size,
+std::vector<Token> read_token_table(const WeightFiles* files, const Weights& module, std::string_view name, int size,
                                     int vocabulary, bool are_offsets);
 
 /// `size`, within what a round can check.

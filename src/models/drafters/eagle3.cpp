@@ -24,22 +24,22 @@ std::vector<int> read_taps(const Config& config, const DraftTarget& target) {
   return depths;
 }
 
-int read_block_size(const Config& config, const std::filesystem::path& file) {
-  const Json all = read_json(file);
+int read_block_size(const Config& config, const WeightFiles* files) {
+  const Json all = files == nullptr ? Json() : read_json(files->folder() / "config.json");
   const Json::json_pointer method("/speculators_config/proposal_methods/0");
-  const Config first = all.contains(method) ? Config::parse(all.at(method).dump(), file.string()) : Config();
+  const Config first = all.contains(method) ? Config::parse(all.at(method).dump(), "config.json") : Config();
   return fitting_block_size(config.size("block_size", first.count("speculative_tokens", 3) + 2));
 }
 
 class Eagle3 : public DraftNetwork {
  public:
-  Eagle3(const Config& config, const Config& text, const Weights& root, const WeightFiles& files,
+  Eagle3(const Config& config, const Config& text, const Weights& root, const WeightFiles* files,
          const DraftTarget& target)
       : sizes_(TransformerSizes::read(text, {.layers = 1, .context = 131072})),
         norm_before_residual_(config.flag("norm_before_residual", false)) {
     target.require_sizes(config.size("target_hidden_size", sizes_.hidden), sizes_.vocabulary);
     shape = {.network = {sizes_.vocabulary, sizes_.context},
-             .block_size = read_block_size(config, files.folder() / "config.json"),
+             .block_size = read_block_size(config, files),
              .taps = read_taps(config, target),
              .carry_width = sizes_.hidden,
              .all_rows_attend = sizes_.layers > 1};
@@ -123,7 +123,7 @@ class Eagle3 : public DraftNetwork {
     });
   }
 
-  void load_head(const Config& config, const Weights& root, const WeightFiles& files) {
+  void load_head(const Config& config, const Weights& root, const WeightFiles* files) {
     const int size = config.size("draft_vocab_size", 32000);
     if (size != sizes_.vocabulary) {
       shape.head_tokens = read_token_table(files, root, "d2t", size, sizes_.vocabulary, true);
@@ -145,7 +145,7 @@ class Eagle3 : public DraftNetwork {
 
 }  // namespace
 
-std::unique_ptr<DraftNetwork> load_eagle3(const Config& config, const Weights& root, const WeightFiles& files,
+std::unique_ptr<DraftNetwork> load_eagle3(const Config& config, const Weights& root, const WeightFiles* files,
                                           const DraftTarget& target) {
   const Config text = config.has("transformer_layer_config") ? config.child("transformer_layer_config") : config;
   return std::make_unique<Eagle3>(config, text, root, files, target);

@@ -27,7 +27,7 @@ CachePlace find_shared_layer(const DraftTarget& target, const Heads& heads, bool
 
 class Gemma4Assistant : public DraftNetwork {
  public:
-  Gemma4Assistant(const Config& config, const Weights& root, const WeightFiles& files, const DraftTarget& target)
+  Gemma4Assistant(const Config& config, const Weights& root, const WeightFiles* files, const DraftTarget& target)
       : trunk_(target.trunk),
         stack_(text_config(config), root / "model",
                {.global_keys_are_values = text_config(config).flag("attention_k_eq_v", false),
@@ -113,7 +113,7 @@ class Gemma4Assistant : public DraftNetwork {
 
 }  // namespace
 
-std::unique_ptr<DraftNetwork> load_gemma4_assistant(const Config& config, const Weights& root, const WeightFiles& files,
+std::unique_ptr<DraftNetwork> load_gemma4_assistant(const Config& config, const Weights& root, const WeightFiles* files,
                                                     const DraftTarget& target) {
   target.require_sizes(config.size("backbone_hidden_size"), text_config(config).size("vocab_size", 262144));
   return std::make_unique<Gemma4Assistant>(config, root, files, target);

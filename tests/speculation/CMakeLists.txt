@@ -1,0 +1,2 @@
+impasto_tests(speculation impasto_engine scripted_models)
+impasto_test_program(draft_probe SOURCES draft_probe.cpp LIBRARIES impasto_engine)
