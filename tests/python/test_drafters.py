@@ -96,6 +96,8 @@ def dflash_logits(model, drafter, text, rounds):
         block = mx.array([[text[length - 1]] + [theirs.config.mask_token_id] * len(drafts)])
         yield from np.array(theirs(block, hidden[:, seen : length - 1], cache))[0, 1:]
         seen = length - 1
+        if theirs.config.sliding_window:  # their ring keeps a round's rows on top of the window, unless it is new
+            cache, seen = theirs.make_cache(), 0
 
 
 def eagle3_logits(model, drafter, text, rounds):

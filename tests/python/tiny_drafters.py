@@ -24,9 +24,17 @@ class Checkpoint:
     oracle: Any  # a transformers model, or the config for mlx-vlm's
 
 
+def randomize_softly(model, seed):
+    """Gemma 4 leaves it to q_norm to scale the scores. Without that, each layer would magnify rounding errors."""
+    for name, weight in randomize(model, seed).named_parameters():
+        if model.config.model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
+            weight.data /= len(weight) ** 0.5
+    return model
+
+
 def save_model(folder, model_type, seed=0, **settings):
     config = hf.AutoConfig.for_model(model_type, eos_token_id=EOS, **settings)
-    model = randomize(hf.AutoModelForCausalLM.from_config(config), seed)
+    model = randomize_softly(hf.AutoModelForCausalLM.from_config(config), seed)
     return Checkpoint(save(model, folder), model)
 
 
@@ -96,7 +104,7 @@ def save_eagle3(folder, layer=None, **changes):
 def save_assistant(folder, **changes):
     text = GEMMA | {"model_type": "gemma4_text", "hidden_size": 32, "num_hidden_layers": 2, "layer_types": BOTH_TYPES}
     config = hf.Gemma4AssistantConfig(text_config=text, backbone_hidden_size=HIDDEN, **changes)
-    model = randomize(hf.Gemma4AssistantForCausalLM(config), 1)
+    model = randomize_softly(hf.Gemma4AssistantForCausalLM(config), 1)
     if model.masked_embedding is not None:
         model.masked_embedding.token_ordering.copy_(
             torch.randperm(VOCABULARY, generator=torch.Generator().manual_seed(1))

@@ -22,7 +22,7 @@ inline std::shared_ptr<Drafter> load_tiny_drafter(LoadedModel& model, const std:
   const std::string two_layers = sizes + R"(, "num_hidden_layers": 2, "sliding_window": 20,
     "layer_types": ["sliding_attention", "full_attention"])";
   const std::map<std::string, std::string> configs = {
-      {"model", R"("model_type": "gemma3_text", "vocab_size": 1024, "tie_word_embeddings": false)"},
+      {"model", R"("model_type": "gemma3_text", "vocab_size": 1024, "hidden_size": 32)"},
       {"dflash", R"("dflash_config": {"target_layer_ids": [1, 0], "mask_token_id": 7}, "block_size": 6)"},
       {"eagle3", R"("draft_vocab_size": 1000, "eagle_aux_hidden_state_layer_ids": [0, 1, 1])"},
       {"mtp", R"("model_type": "gemma4_assistant", "backbone_hidden_size": 64, "global_head_dim": 16,

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cache/layouts.hpp"
+
 namespace impasto {
 
 DraftBatch::DraftBatch(const Backend& backend, const DraftShape& shape, int groups, int model_vocabulary,
@@ -24,7 +26,7 @@ void DraftBatch::clear() {
   leading_ = 0;
   program_->draws.clear();
   program_->adjustments.clear();
-  for (KvLayout& layout : program_->layouts) layout = {};
+  clear_layouts(program_->layouts);
 }
 
 int DraftBatch::add(const DraftRun& run) {
@@ -55,10 +57,7 @@ void DraftBatch::pad(int rows) {
   batch_.tokens.resize(rows);
   batch_.positions.resize(rows);
   sources_.resize(rows, -1);
-  for (KvLayout& layout : std::span(program_->layouts).first(groups_)) {
-    layout.slots.resize(rows, -1);
-    layout.visible.resize(rows, {0, 1});
-  }
+  pad_layouts(program_->layouts, groups_, rows);
 }
 
 /// With the model's own random numbers, a drafter whose probabilities are near the model's mostly draws the same token.
