@@ -1,5 +1,6 @@
 """Modilify Mk1 in PyTorch, on transformers' DiffusionGemma: the oracle, and the maker of a tiny checkpoint."""
 
+import copy
 import math
 from dataclasses import dataclass
 
@@ -117,8 +118,9 @@ class Step:
 class Modilify:
     """Random weights, and the loop at temperature 0 with no stop token."""
 
-    def __init__(self):
-        config = hf.DiffusionGemmaConfig(text_config=TEXT, vision_config=VISION, canvas_length=CONFIG["canvas_length"])
+    def __init__(self, text_config=TEXT, vision_config=VISION, **settings):
+        settings |= {"text_config": text_config, "vision_config": vision_config}
+        config = hf.DiffusionGemmaConfig(**copy.deepcopy(settings), canvas_length=CONFIG["canvas_length"])
         self.trunk = randomize(hf.DiffusionGemmaForBlockDiffusion(config)).requires_grad_(False)
         self.latent = randomize(LatentDeliberation(CONFIG, TEXT["hidden_size"]), seed=1).requires_grad_(False)
         for name, weight in self.trunk.named_parameters():
@@ -141,12 +143,16 @@ class Modilify:
             "history": torch.zeros(rows, TEXT["hidden_size"]),
         }
 
-    def denoise(self, context, canvas, state):
+    def denoise(self, context, canvas, state, media):
+        inputs = {"input_ids": torch.tensor([context]), "decoder_input_ids": torch.tensor([canvas])}
+        if media:
+            inputs |= {name: media[name] for name in ("pixel_values", "image_position_ids")}
+            inputs["mm_token_type_ids"] = (inputs["input_ids"] == self.trunk.config.image_token_id).long()
         decoder = self.trunk.model.decoder
         module = decoder.self_conditioning
         module.forward = lambda embeddings, _: bridge(module, embeddings, self.latent(state, embeddings[0]))
         with decoder.norm.register_forward_hook(lambda _module, _in, out: state.update(history=out[0])):
-            return self.trunk(input_ids=torch.tensor([context]), decoder_input_ids=torch.tensor([canvas])).logits[0]
+            return self.trunk(**inputs).logits[0]
 
     def decide(self, state, p, entropy):
         """The commit length, and whether it is a jump."""
@@ -162,12 +168,12 @@ class Modilify:
             state.update(ponder=0, stagnation=0)
         return length, is_jump
 
-    def steps(self, prompt, count, seed=0, rows=CONFIG["canvas_length"]):
+    def steps(self, prompt, count, seed=0, rows=CONFIG["canvas_length"], media=None):
         memory = torch.zeros(CONFIG["latent_memory_slots"], CONFIG["latent_dim"])
         state = self.fresh(rows) | {"memory": memory, "ponder": 0, "stagnation": 0}
         context, canvas = prompt, noise_canvas(seed, len(prompt), rows, 0, VOCABULARY)
         for step in range(1, count + 1):
-            features, logits = scalars(state), self.denoise(context, canvas, state)
+            features, logits = scalars(state), self.denoise(context, canvas, state, media)
             distribution = torch.distributions.Categorical(logits=logits / CONFIG["denoise_temperature"])
             (p, ids), entropy = distribution.probs.max(-1), distribution.entropy()
             length, is_jump = self.decide(state, p, entropy)

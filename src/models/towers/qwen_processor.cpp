@@ -107,6 +107,9 @@ class QwenProcessor : public MediaProcessor {
         tokens_per_second_(files.model.child("vision_config").positive("tokens_per_second", 4)),
         picture_(files.image, generation.scale, generation.picture),
         video_(files.video, generation.scale, generation.video),
+        capped_tokens_(files.video.flag("cap_pixels_per_frame", false)
+                           ? files.video.size("max_video_tokens", writes_time_ ? 768 : 128000)
+                           : 0),
         vision_start_(files.spell(files.model, "vision_start_token_id", kVisionStart)),
         vision_end_(files.spell(files.model, "vision_end_token_id", kVisionEnd)),
         image_pad_(read_placeholder(files, "image_token_id", 151655)),
@@ -210,15 +213,25 @@ class QwenProcessor : public MediaProcessor {
             }};
   }
 
+  /// The cap is on the tokens of a frame where the budget is for a video, and the other way round.
+  Budget video_budget(int frames) const {
+    const auto [least, most] = video_.budget;
+    if (capped_tokens_ == 0) return video_.budget;
+    const double cap = static_cast<double>(capped_tokens_) * patches_.token_side() * patches_.token_side();
+    const double each = writes_time_ ? std::min(cap, std::floor(most / frames))
+                                     : std::min(most, std::floor(std::floor(0.9 * cap) * patches_.frames / frames));
+    return {least, std::max(each, std::floor(1.05 * least)) * (writes_time_ ? frames : 1)};
+  }
+
   ImageSize frame_size(const MediaSource& medium, const GenerationOptions& options, int frames) const {
     const int unit = patches_.token_side();
     ImageSize size = medium.size();
-    if (!writes_time_) return smart_resize(medium, size, unit, requested(video_.budget, options, 1), 1);
+    if (!writes_time_) return smart_resize(medium, size, unit, requested(video_budget(frames), options, 1), 1);
     if (const int shorter = std::min(size.width, size.height); shorter < unit) {
       const double factor = static_cast<double>(unit) / shorter;
       size = {static_cast<int>(size.width * factor), static_cast<int>(size.height * factor)};
     }
-    return smart_resize(medium, size, unit, requested(video_.budget, options, frames), frames);
+    return smart_resize(medium, size, unit, requested(video_budget(frames), options, frames), frames);
   }
 
   MediaPlan plan_video(const MediaSource& medium, const GenerationOptions& options) const {
@@ -290,6 +303,7 @@ class QwenProcessor : public MediaProcessor {
   float tokens_per_second_;
   Look picture_;
   Look video_;
+  int capped_tokens_;  // 0 without cap_pixels_per_frame
   std::string vision_start_;
   std::string vision_end_;
   Placeholder image_pad_;
