@@ -5,28 +5,16 @@
 
 #include "engine/tiny_engine.hpp"
 #include "support/errors.hpp"
+#include "support/temporary_folder.hpp"
 
 namespace impasto::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Of each of the tiny causal model's two cache groups.
-constexpr size_t kPageBytes = page_layer_bytes(2, 16, DType::f32);
-
 Request request(unsigned seed, int length) { return tiny_request(Tiny::causal, seed, length); }
 
-Model model_with_pages(size_t pages, Tiny kind = Tiny::causal) {
-  std::unique_ptr<LoadedModel> loaded = load_tiny(kind);
-  loaded->placement.memory_budget = loaded->weights->bytes() + pages * kPageBytes;
-  return model_of(std::move(loaded));
-}
-
-size_t allocated_bytes(const Model& model) {
-  size_t bytes = 0;
-  for (const PagePool& pool : model.engine()->scheduler().pools()) bytes += pool.pages() * pool.page_bytes();
-  return bytes;
-}
+Model model_with_pages(size_t pages) { return model_of(load_with_pages(pages, Tiny::causal)); }
 
 TEST(Admission, RequestsStartInOrderAsPagesComeFree) {
   const Model model = model_with_pages(8);
@@ -234,12 +222,17 @@ TEST(Offload, TheNextRequestsBringTheWeightsBackOnce) {
   EXPECT_EQ(std::pair(model.metrics().offloads, model.metrics().restores), (std::pair<uint64_t, uint64_t>(1, 1)));
 }
 
-/// Clients that read whole replies, fork, converse, cancel, leave and offload, with too few pages for all of them.
+/// Clients that read whole replies, fork, converse, cancel, leave, clear and offload, with too few pages for all of
+/// them.
 class Crowd {
  public:
-  explicit Crowd(Tiny kind) : kind_(kind), model_(model_with_pages(40, kind)) {
+  Crowd(Tiny kind, const PrefixCacheOptions& cache) : kind_(kind), model_(model_of(load_with_pages(40, kind), cache)) {
     model_.limit_running(6);
-    for (unsigned index = 0; index < kRequests; ++index) expected_.push_back(model_.generate(nth(index)).token_ids);
+    for (unsigned index = 0; index < kRequests; ++index) {
+      Request cold = nth(index);
+      cold.options.no_prefix_cache = true;
+      expected_.push_back(model_.generate(cold).token_ids);
+    }
   }
 
   const Model& model() const { return model_; }
@@ -251,11 +244,14 @@ class Crowd {
       const unsigned index = random() % kRequests;
       Request asked = nth(index);
       if (random() % 3 == 0) asked.conversation = conversation;
+      if (random() % 4 == 0) asked.options.apc_tenant = std::to_string(client);
+      if (random() % 8 == 0) asked.prefix_cache = std::make_shared<PrefixCache>();
       const int count = random() % 4 == 0 ? 3 : 1;
       for (Generation& generation : model_.fork(asked, count, std::vector<uint64_t>(count, index))) {
         read(generation, random() % 5, expected_[index]);
       }
       if (random() % 8 == 0) model_.offload();
+      if (random() % 8 == 0) PrefixCache::of(model_)->clear();
       EXPECT_LE(model_.metrics().reserved_cache_bytes, model_.metrics().cache_limit_bytes);
     }
   }
@@ -265,6 +261,7 @@ class Crowd {
 
   Request nth(unsigned index) const {
     Request asked = tiny_request(kind_, index, 1 + 13 * static_cast<int>(index));
+    if (index % 2 == 1) std::ranges::copy(random_tokens(0, asked.prompt.size() - 5), asked.prompt.begin());
     asked.options.prefill_step_size = 50;
     if (kind_ != Tiny::block && index % 3 == 0) asked.options.cfg_scale = 2;
     return asked;
@@ -289,17 +286,28 @@ class Crowd {
   std::vector<std::vector<Token>> expected_;
 };
 
+void stress(const Crowd& crowd, int visits) {
+  std::vector<std::thread> clients;
+  clients.reserve(16);
+  for (unsigned client = 0; client < 16; ++client) clients.emplace_back([&, client] { crowd.visit(client, visits); });
+  for (std::thread& client : clients) client.join();
+  const std::shared_ptr<PrefixCache> cache = PrefixCache::of(crowd.model());
+  cache->flush();
+  cache->clear();
+  crowd.model().engine()->advance();  // after any last turn of the disk's writer
+  const ModelMetrics metrics = crowd.model().metrics();
+  EXPECT_EQ(metrics.running + metrics.waiting + metrics.cache_pages + metrics.reserved_cache_bytes, 0);
+  EXPECT_EQ(cache->statistics().pool_used, 0);
+}
+
 TEST(Threads, RepliesUnderLoadAreTheSoloOnes) {
   const char* wanted = std::getenv("IMPASTO_STRESS_VISITS");
   const int visits = wanted != nullptr ? std::stoi(wanted) : 4;
   for (const Tiny kind : {Tiny::causal, Tiny::block, Tiny::masked}) {
-    const Crowd crowd(kind);
-    std::vector<std::thread> clients;
-    clients.reserve(16);
-    for (unsigned client = 0; client < 16; ++client) clients.emplace_back([&, client] { crowd.visit(client, visits); });
-    for (std::thread& client : clients) client.join();
-    const ModelMetrics metrics = crowd.model().metrics();
-    EXPECT_EQ(metrics.running + metrics.waiting + metrics.cache_pages + metrics.reserved_cache_bytes, 0);
+    const TemporaryFolder folder;
+    stress(Crowd(kind, {.enabled = false}), visits);
+    stress(Crowd(kind, {.memory_bytes = 30 * kPageBytes, .directory = folder.path(), .disk_bytes = 60 * kPageBytes}),
+           visits);
   }
 }
 

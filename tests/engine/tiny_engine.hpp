@@ -12,8 +12,8 @@ namespace impasto::test {
 
 inline constexpr int kTinyVocabulary = 1000;
 
-/// The first two have a sliding window and a cap on their logits.
-enum class Tiny : uint8_t { causal, block, masked, nemotron };
+/// The first two have a sliding window and a cap on their logits. Dllm is a masked model with a choice of loops.
+enum class Tiny : uint8_t { causal, block, masked, nemotron, llama, dllm };
 
 /// A model with random weights, in float32.
 inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device::cpu) {
@@ -25,6 +25,8 @@ inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device:
   std::string config = R"({"model_type": "gemma3_text", )" + gemma + "}";
   if (kind == Tiny::masked) config = R"({"model_type": "sdar", )" + sizes + "}";
   if (kind == Tiny::nemotron) config = R"({"model_type": "nemotron_labs_diffusion", )" + sizes + "}";
+  if (kind == Tiny::llama) config = R"({"model_type": "llama", )" + sizes + "}";
+  if (kind == Tiny::dllm) config = R"({"model_type": "a2d-qwen3", )" + sizes + "}";
   if (kind == Tiny::block) {
     config = R"({"model_type": "diffusion_gemma", "canvas_length": 8, "text_config": {"num_experts": 4,
       "top_k_experts": 2, "moe_intermediate_size": 32, )" +
@@ -35,6 +37,25 @@ inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device:
 
 inline Model model_of(std::unique_ptr<LoadedModel> loaded) {
   return Model(std::make_shared<Engine>(std::move(loaded)));
+}
+
+inline Model model_of(std::unique_ptr<LoadedModel> loaded, const PrefixCacheOptions& options) {
+  return Model(std::make_shared<Engine>(std::move(loaded), std::make_shared<PrefixCache>(options)));
+}
+
+/// Of each cache group of the causal model. A page of the others has two such layers.
+inline constexpr size_t kPageBytes = page_layer_bytes(2, 16, DType::f32);
+
+inline std::unique_ptr<LoadedModel> load_with_pages(size_t pages, Tiny kind) {
+  std::unique_ptr<LoadedModel> loaded = load_tiny(kind);
+  loaded->placement.memory_budget = loaded->weights->bytes() + pages * kPageBytes;
+  return loaded;
+}
+
+inline size_t allocated_bytes(const Model& model) {
+  size_t bytes = 0;
+  for (const PagePool& pool : model.engine()->scheduler().pools()) bytes += pool.pages() * pool.page_bytes();
+  return bytes;
 }
 
 inline std::vector<Token> random_tokens(unsigned seed, int length) {
@@ -56,6 +77,17 @@ inline GenerationResult drain(Generation& generation) {
   GenerationResult result;
   while (auto event = generation.next()) result.append(std::move(*event));
   return result;
+}
+
+/// The reply must be the one that the request gets with no prefix cache.
+inline int cached_tokens(const Model& model, Request request) {
+  const GenerationResult warm = model.generate(request);
+  request.options.no_prefix_cache = true;
+  request.conversation.reset();
+  const GenerationResult cold = model.generate(request);
+  EXPECT_EQ(warm.token_ids, cold.token_ids);
+  EXPECT_EQ(cold.cached_tokens, 0);
+  return warm.cached_tokens;
 }
 
 struct Setting {
