@@ -23,8 +23,8 @@ int LaneMedia::longest_inset() const {
   return longest;
 }
 
-void LaneMedia::encode(int first, int end) const {
-  if (media_ != nullptr) media_->encode(*model_, first, end);
+bool LaneMedia::encode(int first, int end) const {
+  return media_ == nullptr || first == end || media_->encode(*model_, first, end);
 }
 
 void LaneMedia::describe_rows(int first, int end, Batch& batch) const {

@@ -18,8 +18,8 @@ class LaneMedia {
   /// The most positions that no chunk may cut apart.
   int longest_inset() const;
 
-  /// Runs the towers that the positions [first, end) still need.
-  void encode(int first, int end) const;
+  /// Runs the towers that the positions [first, end) still need. Returns false if they have paused.
+  bool encode(int first, int end) const;
   /// Gives those positions, the last rows of the batch, their features and coordinates.
   void describe_rows(int first, int end, Batch& batch) const;
 

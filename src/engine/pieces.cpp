@@ -60,6 +60,7 @@ class Cutter {
     // Only the last pass's logits are there to draw from again, and its hidden rows to draft from.
     const bool needs_one_pass = lane_->may_redraw || twin != nullptr || !lane_->taps.empty();
     if (needs_one_pass && end > first_query_row(span)) end = span.size();
+    if (!lane_->media.encode(span.start + next.row, span.start + end)) return false;
     const Piece::Kind kind = span.carry.empty() ? Piece::Kind::plain : Piece::Kind::canvas;
     take({kind, lane_, lane_->cache.get(), &span, std::exchange(next.row, end), end, twin != nullptr});
     if (end < span.size()) return false;
@@ -76,7 +77,6 @@ class Cutter {
   void take(const Piece& piece) {
     if (piece.end == piece.first) return;
     const Span& span = *piece.span;
-    if (piece.kind != Piece::Kind::twin) lane_->media.encode(piece.first_position(), piece.end_position());
     piece.cache->reserve(piece.end_position());
     if (span.keep) piece.cache->keep(span.tokens.subspan(piece.first, piece.end - piece.first), piece.pattern());
     room_ -= piece.end - piece.first;

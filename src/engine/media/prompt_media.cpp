@@ -8,6 +8,7 @@
 
 #include "core/digest.hpp"
 #include "core/error.hpp"
+#include "core/stopwatch.hpp"
 #include "engine/media/expansion.hpp"
 #include "engine/media/feature_store.hpp"
 #include "media/limits.hpp"
@@ -70,7 +71,9 @@ class ExpandedMedia : public PromptMedia {
     }
   }
 
-  void encode(const LoadedModel& model, int first, int end) override {
+  bool encode(const LoadedModel& model, int first, int end) override {
+    constexpr double kSecondsBeforePause = 0.25;
+    const Stopwatch clock;
     std::optional<TowerPass> pass;
     for (size_t index = first_run_after(first); index < runs_.size() && runs_[index].first < end; ++index) {
       const Place& place = places_[index];
@@ -78,6 +81,7 @@ class ExpandedMedia : public PromptMedia {
       if (medium.arrays && !medium.is_encoded) adopt_cached(medium);
       std::vector<float>& features = (*medium.features)[place.run];
       if (!features.empty()) continue;
+      if (pass && clock.seconds() > kSecondsBeforePause) return false;
       if (!pass) pass.emplace(*model.backend);
       features = model.network->towers->encode(*pass, medium.source.kind(), medium.arrays(place.run));
       medium.is_encoded = true;
@@ -85,6 +89,7 @@ class ExpandedMedia : public PromptMedia {
       medium.arrays = nullptr;
       cache_->store().add(medium.cache_key, medium.features);
     }
+    return true;
   }
 
   void add_rows(int first, int end, int first_row, std::vector<MediaRows>& rows) const override {

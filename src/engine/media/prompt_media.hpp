@@ -46,7 +46,8 @@ class PromptMedia {
   // These are for the thread that runs the model.
 
   /// Runs the towers for those runs that touch the positions [first, end) and have no features yet. It may throw.
-  virtual void encode(const LoadedModel& model, int first, int end) = 0;
+  /// Returns false if it has paused between two runs, to let other replies go on and a cancellation be heard.
+  [[nodiscard]] virtual bool encode(const LoadedModel& model, int first, int end) = 0;
   /// Appends the features of those positions, once encoded, for a batch that has `first` at `first_row`.
   virtual void add_rows(int first, int end, int first_row, std::vector<MediaRows>& rows) const = 0;
   /// A medium counts as reused until a tower has run for it.
