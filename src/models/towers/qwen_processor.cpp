@@ -50,8 +50,9 @@ struct Look {
     budget.least = config.positive("min_pixels", size.positive("shortest_edge", static_cast<float>(usual.least)));
     budget.most = config.positive("max_pixels", size.positive("longest_edge", static_cast<float>(usual.most)));
     constexpr double kMostEnlarged = 1 << 30;
-    if (budget.least > kMostEnlarged)
+    if (budget.least > kMostEnlarged) {
       config.refuse(config.has("min_pixels") ? "min_pixels" : "size", "that is too large");
+    }
   }
 
   PixelScale scale;
