@@ -26,7 +26,8 @@ CODE = '''def summarize_orders(orders, tax_rate):
             largest = price
     return count, total, largest
 '''
-EDIT = f"Rename the function to report_orders. Change nothing else, and give the whole code.\n\n```python\n{CODE}```"
+EDIT = f"```python\n{CODE}```\n\n"
+EDIT += "Rewrite this code with the function named `report_orders` instead of `summarize_orders`."
 EDITED = CODE.replace("summarize_orders", "report_orders")
 PROMPTS = {
     "edit": EDIT,
