@@ -140,11 +140,14 @@ std::vector<std::string> adapter_file_names(FileSource& source) {
 }
 
 std::vector<std::string> needed_file_names(FileSource& source, FileSet set) {
+  // A pipeline's repository may have a config.json too, but no tokenizer beside it.
+  const bool is_incomplete =
+      !source.has(kConfigFile) || (set != FileSet::config && tokenizer_file_names(source).empty());
+  if (is_incomplete && (source.has(kPipelineFile) || source.has(kPackedPipelineFile))) {
+    throw ImageModelGiven(
+        fmt::format("{} makes images, not text; use it with generate --output-modality image", quote(source.label())));
+  }
   if (!source.has(kConfigFile)) {
-    if (source.has(kPipelineFile) || source.has(kPackedPipelineFile)) {
-      throw ImageModelGiven(fmt::format("{} makes images, not text; use it with generate --output-modality image",
-                                        quote(source.label())));
-    }
     source.refuse_gguf();
     fail(ErrorKind::not_found, "{} has no {}; name the folder or subfolder that holds the model", quote(source.label()),
          kConfigFile);

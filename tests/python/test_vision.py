@@ -9,6 +9,7 @@ import pytest
 import quantized_models as q
 from media_requests import Session, draw_noise, joined, medium, turn, write_video
 from PIL import Image
+from product import flags
 from tiny_models import assert_close, edit_json
 from tiny_vision_models import VOCABULARY, SmolVlm, save_as_mlx, save_nanollava, video_options
 from transformers import AutoTokenizer
@@ -146,6 +147,26 @@ def test_a_second_question_skips_the_tower_and_reuses_the_prefix(on_device, smol
         assert ask(cat, "Why?") == (1, 0, False)
 
 
+def test_drafts_and_guidance_go_with_a_picture(session, smol, picture):
+    messages = [turn(picture(50, 50), LONG_TEXT)]
+    inputs = smol.inputs(messages)
+    plain = session.ask(messages, max_tokens=24, **SCORED)
+    drafted = session.ask(messages, max_tokens=24, ignore_eos=True, draft_kind="lookup", draft_always=True)
+    assert drafted["drafted_tokens"] > 0
+    assert drafted["token_ids"] == plain["token_ids"]
+
+    guided = session.ask(messages, cfg_scale=3, negative_prompt="Hm", prefill_step_size=50, **SCORED)
+    seeing, blind = (smol.logprobs(each, guided["token_ids"]) for each in (inputs, smol.inputs([turn("Hm")])))
+    assert_close(guided["logprobs"], (blind + 3 * (seeing - blind)).log_softmax(-1))
+
+
+def test_a_config_alone_makes_a_model(impasto, smol, nanollava):
+    """The check for room before a download goes by the same plan."""
+    for folder in (smol.folder, nanollava):
+        done = impasto.run("bench", *flags(model=folder, random_weights=True, device="cpu", steps=1, prompt_tokens=600))
+        assert done.returncode == 0, done.stderr.decode()
+
+
 def test_bad_requests(session, picture, tmp_path):
     cat = picture(60, 60)
     data = (tmp_path / cat["path"]).read_bytes()
@@ -193,6 +214,9 @@ def test_models_that_take_no_pictures(impasto, tiny_llama, smol, picture, tmp_pa
     with Session(impasto, folder) as session:
         assert "image_seq_len is '5'" in session.refusal([turn(cat)])
         assert session.ask("Hello")["token_ids"]
+    (folder / "processor_config.json").unlink()
+    with Session(impasto, folder) as session:
+        assert "no preprocessor_config.json" in session.refusal([turn(cat)])
     for model_type, name in [("gemma3n", "Gemma 3n"), ("qwen3_5_moe", "Qwen3.5")]:
         edit_json(folder / "config.json", model_type=model_type)
         assert f"does not run {name}" in impasto.refusal("generate", "--model", folder, "--prompt", "Hello")

@@ -221,6 +221,9 @@ class SmolVlmProcessor : public MediaProcessor {
 }  // namespace
 
 std::unique_ptr<MediaProcessor> load_smolvlm_processor(const ProcessorFiles& files) {
+  if (files.image.keys().empty()) {
+    fail(ErrorKind::bad_checkpoint, "this model has no preprocessor_config.json; get a complete copy to give it media");
+  }
   return std::make_unique<SmolVlmProcessor>(files, SmolVlmSizes::read(files.model),
                                             files.video.keys().empty() ? files.image : files.video);
 }
