@@ -39,7 +39,8 @@ constexpr std::array kTextFlags = {"--system",
                                    "--commit-tokens",
                                    "--music",
                                    "--max-request-tokens",
-                                   "--cached-conversations"};
+                                   "--cached-conversations",
+                                   "--cache-dir-size"};
 
 std::optional<std::string> last_word(const Flags& flags, const std::string& flag) {
   const std::vector<std::string> words = flags.given(flag);

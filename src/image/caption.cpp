@@ -63,8 +63,9 @@ GenerationResult ask(const Model& writer, const Request& request, ImageSize size
 /// Nothing if the writer failed and the wrapper may stand in.
 std::optional<std::string> write(const Model& writer, const Request& request, ImageSize size) {
   const GenerationResult reply = ask(writer, request, size);
-  const std::vector<std::string> faults =
-      Json::accept(reply.text) ? caption_faults(reply.text) : std::vector<std::string>{"it does not end in time"};
+  const std::vector<std::string> faults = reply.finish_reason == FinishReason::stop
+                                              ? caption_faults(reply.text)
+                                              : std::vector<std::string>{"it had to be cut short"};
   if (faults.empty()) return Json::parse(reply.text).dump();
   const std::string failure = fmt::format("the caption that {} wrote cannot be used: {}",
                                           quote(request.prompt_expansion_model), faults.front());

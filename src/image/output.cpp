@@ -81,6 +81,7 @@ std::string Result::to_png() const {
 }
 
 void check_output(const fs::path& path) {
+  encode_png({1, 1, {0, 0, 0}});  // a build without codecs says so now, and not once the picture is made
   const fs::path target = target_of(path);
   std::error_code absent;
   if (exists(target, absent)) {

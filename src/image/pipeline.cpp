@@ -23,7 +23,8 @@ struct Pipeline::State {
       writer_name = request.prompt_expansion_model;
       writer = Model::load({.source = {.model = writer_name, .progress = request.progress, .notice = request.notice},
                             .device = device,
-                            .threads = threads});
+                            .threads = threads,
+                            .prefix_cache = {.enabled = false}});
     }
     return writer.value();
   }

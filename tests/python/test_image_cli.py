@@ -192,7 +192,7 @@ class TestHub:
     @pytest.mark.parametrize(
         ("model", "options", "message"),
         [
-            (None, {"memory_budget": "3MB"}, r"the weights need .* --memory-budget allows only .* --quantize \d"),
+            (None, {"memory_budget": "6MB"}, r"the weights need .* --memory-budget allows only .* --quantize \d"),
             (None, {"sampler_preset": "V4_TURBO_12"}, "sampler_preset is for Ideogram 4"),
             (None, {"guidance": 0.5}, "at least 1"),
             ("org/ideogram", {"memory_budget": "3MB"}, "or use a smaller model"),
