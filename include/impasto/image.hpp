@@ -32,6 +32,9 @@ struct Request {
   std::optional<float> guidance;
   std::optional<uint64_t> seed;
 
+  /// For klein: the references see only each other and are read once, as 9b-kv was trained.
+  std::optional<bool> reference_cache;
+
   // For Ideogram 4 alone.
   std::string sampler_preset;
   bool auto_json_caption = true;       ///< Wraps plain text in a caption.

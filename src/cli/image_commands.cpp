@@ -25,7 +25,8 @@ constexpr std::array kImageFlags = {"--task",
                                     "--guidance",
                                     "--prompt-expansion-model",
                                     "--sampler-preset",
-                                    "--no-auto-json-caption"};
+                                    "--no-auto-json-caption",
+                                    "--reference-cache"};
 /// Besides the options of the table.
 constexpr std::array kTextFlags = {"--system",
                                    "--chat",
@@ -71,6 +72,7 @@ image::Request read_request(const Flags& flags, std::string prompt) {
   for (const char* name : {"size", "steps", "guidance", "seed", "sampler_preset", "prompt_expansion_model"}) {
     if (const auto word = last_word(flags, to_flag(name))) image::set_field(request, name, *word);
   }
+  if (!flags.given("--reference-cache").empty()) request.reference_cache = true;
   request.auto_json_caption = flags.given("--no-auto-json-caption").empty();
   for (const std::string& object : flags.given("--gen-kwargs")) image::set_fields(request, object);
   return request;
@@ -116,6 +118,7 @@ void add_image_flags(const Flags& flags, ImageUse use) {
   add("--guidance", "X", "How hard to follow the prompt; 1 is no guidance (default: the model's)");
   add("--sampler-preset", "NAME", "Ideogram 4: V4_DEFAULT_20, V4_QUALITY_48 or V4_TURBO_12");
   if (use == ImageUse::timing) return;
+  add("--reference-cache", "", "klein 9b-kv: reads the pictures to edit once, and apart from the rest");
   add("--prompt-expansion-model", "MODEL", "Ideogram 4: a language model that writes the JSON caption");
   add("--no-auto-json-caption", "", "Ideogram 4: passes plain text on as it is");
   if (use == ImageUse::serving) return;

@@ -19,6 +19,7 @@ struct Scene {
   std::vector<ImageSize> reference_sizes;
   Tensor references;  ///< Their tokens, one picture after another.
   bool is_guided = false;
+  bool caches_references = false;  ///< They then see only each other, free of noise, and are read once.
 };
 
 /// How fast the latents change as the level of noise rises.

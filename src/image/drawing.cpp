@@ -26,7 +26,8 @@ class Drawing {
         request_(request),
         plan_(plan),
         scene_{.size = in_tokens(plan.size.width, plan.size.height),
-               .is_guided = std::ranges::any_of(plan.guidance, [](float scale) { return scale != 1; })} {
+               .is_guided = std::ranges::any_of(plan.guidance, [](float scale) { return scale != 1; }),
+               .caches_references = plan.caches_references} {
     const size_t values = scene_.size.pixels() * denoiser_.channels();
     if (!request.noise.empty() && (request.noise.size() != values || !are_finite(request.noise))) {
       fail(ErrorKind::invalid_argument, "the noise must be {} finite values for this size; there are {}", values,

@@ -48,6 +48,8 @@ void read_field(Request& request, std::string_view name, const Json& json) {
     read_value(json, request.guidance.emplace());
   } else if (name == "seed") {
     read_value(json, request.seed.emplace());
+  } else if (name == "reference_cache") {
+    read_value(json, request.reference_cache.emplace());
   } else if (name == "sampler_preset") {
     read_value(json, request.sampler_preset);
   } else if (name == "auto_json_caption") {
@@ -56,8 +58,8 @@ void read_field(Request& request, std::string_view name, const Json& json) {
     read_value(json, request.prompt_expansion_model);
   } else {
     fail(ErrorKind::invalid_argument,
-         "an image takes no {}; it takes size, width, height, steps, guidance, seed, sampler_preset, auto_json_caption "
-         "and prompt_expansion_model",
+         "an image takes no {}; it takes size, width, height, steps, guidance, seed, reference_cache, sampler_preset, "
+         "auto_json_caption and prompt_expansion_model",
          quote(name));
   }
 }

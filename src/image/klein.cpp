@@ -213,7 +213,7 @@ class KleinPass {
 
 class Klein final : public Denoiser {
  public:
-  Klein(KleinWeights model, bool caches_references) : model_(std::move(model)), caches_references_(caches_references) {}
+  explicit Klein(KleinWeights model) : model_(std::move(model)) {}
 
   int channels() const override { return model_.x_embedder.weight->cols(); }
   int text_features() const override { return model_.context_embedder.weight->cols(); }
@@ -237,7 +237,7 @@ class Klein final : public Denoiser {
   }
 
   Velocities record(Workspace& space, const Scene& scene, Tensor latents, Tensor time) const override {
-    const bool is_cached = caches_references_ && scene.references;
+    const bool is_cached = scene.caches_references && scene.references;
     const std::vector<Tensor> cache = is_cached ? read_references(space, scene) : std::vector<Tensor>{};
     const Tensor references = is_cached ? Tensor{} : scene.references;
 
@@ -270,13 +270,12 @@ class Klein final : public Denoiser {
   }
 
   KleinWeights model_;
-  bool caches_references_;
 };
 
 }  // namespace
 
-std::unique_ptr<Denoiser> load_klein(const Config& config, const Weights& root, bool caches_references) {
-  return std::make_unique<Klein>(KleinWeights::load(config, root), caches_references);
+std::unique_ptr<Denoiser> load_klein(const Config& config, const Weights& root) {
+  return std::make_unique<Klein>(KleinWeights::load(config, root));
 }
 
 }  // namespace impasto::image

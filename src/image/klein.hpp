@@ -8,7 +8,7 @@
 
 namespace impasto::image {
 
-/// FLUX.2's transformer. With `caches_references`, those see only each other, free of noise, and are read once.
-std::unique_ptr<Denoiser> load_klein(const Config& config, const Weights& root, bool caches_references);
+/// FLUX.2's transformer.
+std::unique_ptr<Denoiser> load_klein(const Config& config, const Weights& root);
 
 }  // namespace impasto::image

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 
+#include "checkpoint/names.hpp"
 #include "core/error.hpp"
 #include "engine/placement.hpp"
 #include "image/ideogram.hpp"
@@ -62,7 +63,7 @@ Networks load_networks(const Layout& layout, const Files& files, const Plans& pl
   networks.denoiser = layout.design == Design::ideogram
                           ? load_ideogram(config(transformer), weights(transformer), config(unconditional_transformer),
                                           weights(unconditional_transformer))
-                          : load_klein(config(transformer), weights(transformer), layout.design == Design::klein_kv);
+                          : load_klein(config(transformer), weights(transformer));
   networks.vae = std::make_unique<Vae>(config(vae), weights(vae), can_edit(layout.design));
   for (const auto& [component, store] : networks.stores) store->finish();
   check_fit(networks);
@@ -200,6 +201,10 @@ std::unique_ptr<LoadedPipeline> load_pipeline(const LoadOptions& options,
   const Layout& layout = pipeline->layout;
   check(layout);
   pipeline->info = describe(layout);
+  if (layout.design == Design::klein && options.source.notice && lowercase(options.source.model).ends_with("9b-kv")) {
+    options.source.notice(
+        "This model's configs do not ask for cached references; if it is klein 9b-kv, edit with --reference-cache");
+  }
   for (const auto& [component, source] : layout.components) {
     if (!options.random_weights) pipeline->files.emplace(component, WeightFiles::open(source.folder));
   }

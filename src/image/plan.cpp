@@ -105,6 +105,10 @@ Plan make_plan(const Request& request, const Layout& layout) {
     fail(ErrorKind::invalid_argument, "{} cannot edit pictures; use {}", info.variant, kDefaultPipeline);
   }
   Plan plan{.size = size_of(request), .seed = request.seed ? *request.seed : std::random_device()()};
+  plan.caches_references = request.reference_cache.value_or(layout.design == Design::klein_kv);
+  if (plan.caches_references && !info.can_edit) {
+    fail(ErrorKind::invalid_argument, "reference_cache is for klein 9b-kv, not {}; leave it out", info.variant);
+  }
   if (layout.design == Design::ideogram) {
     plan_ideogram(plan, request);
   } else {

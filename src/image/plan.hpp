@@ -17,6 +17,7 @@ struct Plan {
   std::vector<float> sigmas;    ///< The level of noise before each step, and after the last.
   std::vector<float> guidance;  ///< For each step.
   std::string preset;
+  bool caches_references = false;
 
   int steps() const { return static_cast<int>(guidance.size()); }
 };

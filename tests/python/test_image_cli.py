@@ -54,6 +54,16 @@ def test_an_edit_takes_the_size_of_its_first_picture(impasto, pipelines, tmp_pat
     assert (result["path"], picture.size) == ("outputs/edit-3.png", (288, 256))
 
 
+def test_a_flag_caches_references_where_the_configs_do_not(impasto, pipelines, tmp_path):
+    edit = {"task": "edit", "image": pipelines / "small.png", "seed": 3}
+    by_config = make(impasto, tmp_path, pipelines / "kv", **edit)[1].tobytes()
+    (tmp_path / "klein-9b-kv").symlink_to(pipelines / "klein")
+    _, plain, log = make(impasto, tmp_path, "klein-9b-kv", **edit)
+    assert "--reference-cache" in log
+    assert plain.tobytes() != by_config
+    assert make(impasto, tmp_path, pipelines / "klein", reference_cache=True, **edit)[1].tobytes() == by_config
+
+
 def test_quantized_weights_draw_nearly_the_same(impasto, pipelines, tmp_path):
     _, exact, _ = make(impasto, tmp_path, pipelines / "klein", seed=1)
     _, packed, log = make(impasto, tmp_path, pipelines / "klein", seed=1, quantize=8)
