@@ -24,7 +24,7 @@ constexpr int kLongestEdit = 12;
 }  // namespace
 
 PromptLookup::PromptLookup(std::span<const Token> prompt, int longest) {
-  constexpr int kMostHeads = 1 << 18;
+  constexpr int kMostHeads = 1 << 16;
   for (Index& index : indices_) {
     index.heads.resize(std::bit_ceil(static_cast<unsigned>(std::min(longest, kMostHeads))));
     index.earlier.push_back(0);

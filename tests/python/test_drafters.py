@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+import tower_models
+from media_requests import draw_noise
 from product import flags
 from quantized_models import affine, mlx_config, quantize
 from safetensors.torch import load_file
-from tiny_drafters import DRAFTERS, Checkpoint, save_gemma, save_qwen, write
+from tiny_drafters import DRAFTERS, Checkpoint, save_dflash, save_eagle3, save_gemma, save_qwen, write
 from tiny_models import VOCABULARY, assert_close, edit_json, random_tokens
 
 PROMPT = random_tokens(75)
@@ -221,6 +223,25 @@ def test_replies_are_the_plain_ones(on_device, pair, name):
         assert (drafted["token_ids"], drafted["text"]) == (plain["token_ids"], plain["text"])
         accepted += drafted["accepted_tokens"]
     assert accepted > 0
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma4 large"])
+def test_replies_about_a_picture_are_the_plain_ones(on_device, tmp_path, family):
+    """The first has positions on three axes, and in the second a picture's rows see each other."""
+    (tmp_path / "model").mkdir()
+    model = tower_models.Checkpoint(family, tmp_path / "model").folder
+    taps = {"num_target_layers": 4, "dflash_config": {"target_layer_ids": [0, 2], "mask_token_id": 4}}
+    drafters = [model, save_dflash(tmp_path / "dflash", **taps).folder, save_eagle3(tmp_path / "eagle3").folder]
+    options = FEW_LETTERS | {
+        "image": draw_noise(tmp_path / "a.png", 60, 44),
+        "logit_bias": BIAS,
+        "prefill_step_size": 8,
+    }
+    plain = on_device.generate(model, "What is it?", **options)
+    for drafter in drafters:
+        drafted = on_device.generate(model, "What is it?", **options, draft_model=drafter, draft_always=True)
+        assert drafted["token_ids"] == plain["token_ids"]
+        assert drafted["accepted_tokens"] > 0
 
 
 def stderr_of(impasto, model, **options):

@@ -76,7 +76,8 @@ def write(folder, config, tensors):
 def save_dflash(folder, prefix="", **changes):
     config = LAYER | {"model_type": "qwen3", "num_hidden_layers": 2, "num_target_layers": 8, "block_size": 5}
     config |= {"rope_theta": 300.0, "dflash_config": {"target_layer_ids": [1, 3, 6], "mask_token_id": MASK}} | changes
-    shapes = {"fc": [HIDDEN, 3 * HIDDEN], "hidden_norm": [HIDDEN], "norm": [HIDDEN]}
+    taps = len(config["dflash_config"]["target_layer_ids"])
+    shapes = {"fc": [HIDDEN, taps * HIDDEN], "hidden_norm": [HIDDEN], "norm": [HIDDEN]}
     for index in range(2):
         shapes |= layer_shapes(f"layers.{index}.", config, HIDDEN, True)
     tensors = {prefix + name: value for name, value in random_weights(shapes).items()}

@@ -4,6 +4,7 @@
 // ...]}. The requests are turns of one conversation.
 
 #include <iostream>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <array>
 #include <functional>
+#include <map>
 
 #include "speculation/tiny_drafters.hpp"
 
@@ -111,10 +113,12 @@ TEST_P(Speculation, ReportsThePlainProbabilities) {
 }
 
 TEST_P(Speculation, DraftsInABatchAsAlone) {
-  std::vector<Request> requests;
+  std::vector<Request> requests(4);
   std::vector<Generation> replies;
-  for (int index = 0; index < 4; ++index) {
-    Request& request = requests.emplace_back(drafted(request_for(index, 5 + 25 * index, 30 - 5 * index)));
+  replies.reserve(requests.size());
+  for (int index = 0; index < std::ssize(requests); ++index) {
+    Request& request = requests[index];
+    request = drafted(request_for(index, 5 + 25 * index, 30 - 5 * index));
     request.options.draft_block_size = 2 + index * 3 % 7;
     request.options.prefill_step_size = 16;
     request.options.no_prefix_cache = true;

@@ -75,11 +75,11 @@ std::unique_ptr<Drafting> start_drafting(const LoadedModel& model, Order& order,
 Drafting::Drafting(const Order& order, std::shared_ptr<const DrafterCheckpoint> checkpoint)
     : order_(&order),
       checkpoint_(std::move(checkpoint)),
-      settings_(settings_for(order.task.options, checkpoint_.get())) {
-  if (settings_.most_copies > 0) lookup_.emplace(order.task.prompt, order.task.prompt_size() + order.max_tokens);
-}
+      settings_(settings_for(order.task.options, checkpoint_.get())) {}
 
 void Drafting::begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, int replies) {
+  const Task& task = order_->task;
+  if (settings_.most_copies > 0) lookup_.emplace(task.prompt, task.prompt_size() + order_->max_tokens);
   runner_ = runner;
   policy_.emplace(settings_, passes, runner == nullptr ? nullptr : &runner->cost());
   situation_.replies = replies;
@@ -87,6 +87,7 @@ void Drafting::begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, i
 }
 
 void Drafting::end() {
+  lookup_.reset();
   if (memory_ == nullptr) return;
   runner_->memories().close(*std::exchange(memory_, nullptr), !order_->task.options.no_prefix_cache);
 }

@@ -44,9 +44,9 @@ class Drafting {
   std::shared_ptr<const DrafterCheckpoint> checkpoint_;
   DraftSettings settings_;
   DraftExchange exchange_;
-  std::optional<PromptLookup> lookup_;
 
   // While the reply runs.
+  std::optional<PromptLookup> lookup_;
   std::optional<DraftPolicy> policy_;
   DraftRunner* runner_ = nullptr;
   DraftMemory* memory_ = nullptr;
