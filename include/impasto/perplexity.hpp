@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "impasto/load.hpp"
+#include "impasto/options.hpp"
 
 namespace impasto {
 
@@ -15,6 +16,9 @@ struct PerplexityOptions {
   bool compare = true;
   int window = 512;    ///< The text is cut into pieces of this many tokens, and each is read afresh.
   int max_tokens = 0;  ///< Of the text. 0 is all.
+  /// How the model keeps its keys and values: max_kv_size, kv_bits, kv_quant_scheme, kv_group_size and
+  /// quantized_kv_start. No other field is read, and the reference keeps all in float32.
+  GenerationOptions cache;
 };
 
 struct PerplexityResult {

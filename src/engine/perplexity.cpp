@@ -5,9 +5,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cache/track.hpp"
 #include "core/error.hpp"
 #include "core/memory.hpp"
 #include "engine/engine.hpp"
+#include "engine/scoring.hpp"
 
 namespace impasto {
 namespace {
@@ -53,6 +55,8 @@ void check_options(const PerplexityOptions& options, std::string_view text) {
   if (!options.compare && !options.reference.empty()) {
     fail(ErrorKind::invalid_argument, "a reference is named, but no comparison is wanted; drop one of the two");
   }
+  check_option_values(options.cache);
+  CacheSettings::from_options(options.cache);
   if (text.empty()) fail(ErrorKind::invalid_argument, "the text is empty; give a few thousand tokens");
 }
 
@@ -79,6 +83,22 @@ std::vector<Passage> cut_windows(const Model& model, std::string_view text, cons
   std::erase_if(windows, [](const Passage& window) { return window.size() < 2; });
   if (windows.empty()) fail(ErrorKind::invalid_argument, "the text has no token to predict; give a longer one");
   return windows;
+}
+
+/// The last token of a window is only predicted, so it attends to nothing.
+void check_cache_matters(const GenerationOptions& cache, const Passage& longest) {
+  const int rows = static_cast<int>(longest.size()) - 1;
+  if (cache.kv_bits && cache.quantized_kv_start >= rows) {
+    fail(ErrorKind::invalid_argument,
+         "no window of {} tokens reaches position {}, where quantizing starts; lower --quantized-kv-start or raise "
+         "--window",
+         longest.size(), cache.quantized_kv_start);
+  }
+  if (cache.max_kv_size && *cache.max_kv_size >= rows) {
+    fail(ErrorKind::invalid_argument,
+         "a cache of {} holds all of a window of {} tokens; lower --max-kv-size or raise --window", *cache.max_kv_size,
+         longest.size());
+  }
 }
 
 std::optional<Model> load_reference(const Model& model, const PerplexityOptions& options) {
@@ -115,6 +135,7 @@ PerplexityResult measure_perplexity(const PerplexityOptions& options, std::strin
   check_options(options, text);
   const Model model = Model::load(options.load);
   const std::vector<Passage> windows = cut_windows(model, text, options);
+  check_cache_matters(options.cache, windows.front());
   const size_t vocabulary = model.info().vocabulary;
   const std::optional<Model> reference = load_reference(model, options);
   if (reference &&
@@ -135,7 +156,7 @@ PerplexityResult measure_perplexity(const PerplexityOptions& options, std::strin
         std::ranges::copy(logprobs, expected_at(position).begin());
       });
     }
-    model.score(window, 1, [&](int position, std::span<const float> logprobs) {
+    score(*model.engine(), window, 1, options.cache, [&](int position, std::span<const float> logprobs) {
       ++sums.tokens;
       sums.loss -= logprobs[window[position]];
       if (reference) sums.compare(window[position], logprobs, expected_at(position));

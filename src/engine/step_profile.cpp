@@ -12,12 +12,17 @@ size_t count_touched(Backend& backend, const ExpertsOp& op) {
   return std::set(ids.begin(), ids.end()).size();
 }
 
-size_t visible_bytes(const AttentionOp& op, const KvLayout& layout, DType cache_dtype) {
-  size_t slots = 0;
-  for (const Segment& segment : layout.segments) {
-    slots += layout.visible[segment.first_row + segment.rows - 1].end - layout.visible[segment.first_row].first;
+size_t visible_bytes(const AttentionOp& op, std::span<const KvLayout> layouts, DType cache_dtype) {
+  size_t bytes = 0;
+  for (int index = op.layout; index >= 0; index = layouts[index].next) {
+    const KvLayout& layout = layouts[index];
+    const size_t slot_bytes = op.kv_heads * layout.packing.format_of(op.layer).head_bytes(op.head_size, cache_dtype);
+    for (const Segment& segment : layout.segments) {
+      bytes += slot_bytes *
+               (layout.visible[segment.first_row + segment.rows - 1].end - layout.visible[segment.first_row].first);
+    }
   }
-  return slots * page_layer_bytes(op.kv_heads, op.head_size, cache_dtype) / kPageSlots;
+  return bytes;
 }
 
 }  // namespace
@@ -36,7 +41,7 @@ StepProfile profile_step(Backend& backend, const Pass& pass, std::span<const dou
     if (const auto* linear = std::get_if<LinearOp>(&op)) phase->bytes += linear->weight->bytes();
     if (const auto* mix = std::get_if<MixOp>(&op)) phase->bytes += mix->table->bytes();
     if (const auto* attention = std::get_if<AttentionOp>(&op)) {
-      phase->bytes += visible_bytes(*attention, program.layouts[attention->layout], backend.cache_dtype());
+      phase->bytes += visible_bytes(*attention, program.layouts, backend.cache_dtype());
     }
     if (const auto* experts = std::get_if<ExpertsOp>(&op)) {
       const size_t touched = count_touched(backend, *experts);

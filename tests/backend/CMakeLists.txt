@@ -6,6 +6,7 @@ target_link_libraries(backend_cases PUBLIC impasto_kv PRIVATE impasto_warnings)
 target_compile_options(backend_cases PRIVATE -O2)
 
 impasto_tests(backend backend_cases impasto_backend)
+impasto_test_program(kv_probe SOURCES kv_probe.cpp LIBRARIES impasto_backend)
 
 find_package(benchmark QUIET)
 if(benchmark_FOUND)

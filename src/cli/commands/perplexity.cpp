@@ -1,11 +1,17 @@
 #include "impasto/perplexity.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "cli/console.hpp"
+#include "cli/generation_flags.hpp"
 #include "cli/load_flags.hpp"
 #include "core/error.hpp"
 
 namespace impasto::cli {
 namespace {
+
+constexpr std::array kCacheOptions{"max_kv_size", "kv_bits", "kv_quant_scheme", "kv_group_size", "quantized_kv_start"};
 
 struct PerplexityCommand {
   PerplexityOptions options;
@@ -37,6 +43,17 @@ std::string read_text(const std::string& file) {
   return text;
 }
 
+GenerationOptions read_cache_flags(const Flags& flags) {
+  GenerationOptions options;
+  for (const char* name : kCacheOptions) {
+    std::string flag = fmt::format("--{}", name);
+    std::ranges::replace(flag, '_', '-');
+    const std::vector<std::string> words = flags.given(flag);
+    if (!words.empty()) set_option(options, name, {&words.back(), 1});
+  }
+  return options;
+}
+
 int run(PerplexityCommand command) {
   attach_console(command.options.load.source, false);
   const PerplexityResult result = measure_perplexity(command.options, read_text(command.file));
@@ -54,7 +71,13 @@ void define(const Flags& flags) {
   flags.toggle("--compare,!--no-compare", options.compare, "Whether to load the reference");
   flags.toggle("--json", command->json, "Prints the result as one JSON object");
   add_load_flags(flags, options.load);
-  flags.runs([=] { return run(*command); });
+  for (const OptionInfo& info : describe_options()) {
+    if (std::ranges::count(kCacheOptions, info.name) > 0) add_table_flag(flags, info);
+  }
+  flags.runs([=] {
+    command->options.cache = read_cache_flags(flags);
+    return run(*command);
+  });
 }
 
 const Command kCommand("perplexity", "Measures what a quantization costs on a text", define);

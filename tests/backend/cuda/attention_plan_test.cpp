@@ -109,5 +109,48 @@ TEST(AttentionPlan, AGrowingSequenceSeldomNeedsANewGraph) {
   }
 }
 
+std::vector<AttentionPart> parts_of(const std::vector<KvLayout>& layouts, int layer) {
+  const Tensor q = Tensor::dense(nullptr, DType::bf16, 1, 12 * 128);
+  std::vector<AttentionPart> parts;
+  find_parts({.q = q, .heads = 12, .kv_heads = 4, .head_size = 128, .layer = layer}, layouts, parts);
+  return parts;
+}
+
+TEST(AttentionPlan, SinksLeaveTheFastestKernelsOnlyOnceAWindowHasPassedThem) {
+  KvLayout layout = sequence(500, 1);
+  layout.segments[0].sinks = {0, 4};
+  EXPECT_FALSE(parts_of({layout}, 0).at(0).shape.is_merged);
+  layout.visible[0].first = 2;
+  const AttentionPlan planned = plan_attention(parts_of({layout}, 0).at(0).shape, layout, hopper());
+  EXPECT_EQ(planned.path, AttentionPath::flash);
+  EXPECT_EQ(planned.sinks, (std::vector<SlotRange>{{0, 2}}));
+}
+
+TEST(AttentionPlan, ThePlainLayerOfPackedPagesGoesFirstAndFastest) {
+  std::vector<KvLayout> layouts{{.next = 1}, sequence(30000, 1), sequence(30000, 1)};
+  layouts[1].packing = KvPacking::of(KvFormat::uniform(4, 64), 3, true);
+  layouts[1].next = 2;
+  layouts[2].packing = KvPacking::of(KvFormat::turboquant(3, 4), 3, true);
+
+  const std::vector<AttentionPart> parts = parts_of(layouts, 2);
+  ASSERT_EQ(parts.size(), 2);
+  EXPECT_EQ(parts[0].shape.layout, 2);
+  EXPECT_FALSE(parts[0].shape.is_merged);
+  EXPECT_EQ(parts[0].layer, 0);
+  EXPECT_EQ(parts[0].shape.skipped_bytes, 2 * 4 * kPageSlots * 116);
+  EXPECT_EQ(plan_attention(parts[1].shape, layouts[1], hopper()).path, AttentionPath::packed_few);
+}
+
+TEST(AttentionPlan, ManyQueriesShareDecodedKeysIfThoseFitInSharedMemory) {
+  KvLayout layout = sequence(1000, 100);
+  layout.packing = KvPacking::of(KvFormat::uniform(8, 64), 1, false);
+  AttentionShape shape = parts_of({layout}, 0).at(0).shape;
+  shape.query_rows = 100;
+  const Device small{.processors = 84, .shared_bytes = 99 << 10};
+  EXPECT_EQ(plan_attention(shape, layout, small).path, AttentionPath::packed_flash);
+  shape.head_size = 512;
+  EXPECT_EQ(plan_attention(shape, layout, small).path, AttentionPath::packed_few);
+}
+
 }  // namespace
 }  // namespace impasto::cuda

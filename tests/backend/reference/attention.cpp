@@ -79,7 +79,8 @@ std::vector<Approx> Reference::attend(std::span<const double> query, std::span<c
   Vector means(size);
   for (size_t j = 0; j < entries.size(); ++j) {
     const double p = std::exp(scores[j].value - best) / total;
-    for (size_t i = 0; i < size; ++i) means[i] += p * head_of(entries[j]->value)[i];
+    const std::span<const double> value = head_of(entries[j]->value);
+    for (size_t i = 0; i < size; ++i) means[i] += p * value[i];
   }
   Vector variances(size);
   for (size_t j = 0; j < entries.size(); ++j) {
