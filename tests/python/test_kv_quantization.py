@@ -1,5 +1,6 @@
 """Quantized and bounded caches against MLX and mlx-vlm: the pages alone, and then a whole tiny model."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -67,8 +68,12 @@ def mlx_attention(mx, cache, heads):
     return from_mlx(scaled_dot_product_attention(queries, keys, values, cache, scale, "causal")), values
 
 
-def lend_rotations(monkeypatch, mx, turboquant, rotations, size):
-    """Any fixed random rotation serves TurboQuant, so mlx-vlm gets ours: the keys' at its seed, the values' at the next."""
+def lend_tables(monkeypatch, mx, turboquant, answer, size):
+    """Any fixed random rotation serves, so mlx-vlm gets ours: the keys' at its seed, and the values' at the next.
+    It also gets our levels, which are within a step of the grid from its own, or codes near a midpoint would differ."""
+    rotations = answer["rotation"]
+    codebooks = {len(levels): levels for levels in answer["levels"]}
+    monkeypatch.setattr(turboquant, "_codebook", lambda _, bits: mx.array(codebooks[2**bits]))
 
     def ours(seed):
         return np.array(rotations[seed - turboquant.DEFAULT_TURBOQUANT_SEED], dtype=np.float32)
@@ -94,13 +99,10 @@ def test_uniform_pages_hold_mlx_s_codes(on_device, mx, bits, group):
 def test_turboquant_pages_hold_mlx_vlm_s_codes(on_device, mx, turboquant, monkeypatch, bits, size):
     heads = random_heads(size)
     ours = probe(on_device, heads, bits, "turboquant")
-    codebooks = dict(zip((int(np.floor(bits)), int(np.ceil(bits))), ours["levels"], strict=True))
-    for width, levels in codebooks.items():
+    for width, levels in zip((int(np.floor(bits)), int(np.ceil(bits))), ours["levels"], strict=True):
         assert_close(np.array(levels), turboquant._codebook(size, width), 1e-3)
 
-    # With the very same levels, no coordinate near a midpoint gets another code.
-    monkeypatch.setattr(turboquant, "_codebook", lambda _, width: mx.array(codebooks[width]))
-    lend_rotations(monkeypatch, mx, turboquant, ours["rotation"], size)
+    lend_tables(monkeypatch, mx, turboquant, ours, size)
     cache = turboquant.TurboQuantKVCache(bits)
     attended, _ = mlx_attention(mx, cache, heads)
     assert_close(ours["values"], from_mlx(cache.dequantize()[1]), 1e-5)
@@ -130,7 +132,7 @@ def mlx_perplexity(mx, folder, make_cache, after_step=lambda caches: None):
     tokens = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).encode(TEXT).ids
     caches = [make_cache() for _ in model.layers]
     losses = []
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in itertools.pairwise(tokens):
         logits = model(mx.array([[token]]), cache=caches).logits[0, 0]
         losses.append((mx.logsumexp(logits) - logits[following]).item())
         after_step(caches)
@@ -147,7 +149,7 @@ def test_a_model_predicts_as_mlx_vlm_does(on_device, mx, turboquant, monkeypatch
     from mlx_vlm.generate.common import maybe_quantize_kv_cache
     from mlx_vlm.models.cache import KVCache
 
-    lend_rotations(monkeypatch, mx, turboquant, probe(on_device, random_heads(64), 2.5)["rotation"], 64)
+    lend_tables(monkeypatch, mx, turboquant, probe(on_device, random_heads(64), 2.5), 64)
     theirs = mlx_perplexity(mx, llama, KVCache, lambda caches: maybe_quantize_kv_cache(caches, START, group, bits))
     assert_same_cost(
         our_perplexity(on_device, llama, kv_bits=bits, kv_group_size=group, quantized_kv_start=START), theirs
@@ -157,8 +159,8 @@ def test_a_model_predicts_as_mlx_vlm_does(on_device, mx, turboquant, monkeypatch
 def test_sinks_are_those_of_mlx_vlm_s_rotating_cache(on_device, mx, llama):
     from mlx_vlm.models.cache import RotatingKVCache
 
-    theirs = mlx_perplexity(mx, llama, lambda: RotatingKVCache(12, keep=4))
-    assert_same_cost(our_perplexity(on_device, llama, max_kv_size=12), theirs)
+    theirs = mlx_perplexity(mx, llama, lambda: RotatingKVCache(8, keep=4))
+    assert_same_cost(our_perplexity(on_device, llama, max_kv_size=8), theirs)
 
 
 @pytest.mark.parametrize(

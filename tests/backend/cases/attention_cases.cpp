@@ -14,11 +14,18 @@ int pages_for(int slots) { return (slots + kPageSlots - 1) / kPageSlots; }
 
 /// Stores random keys and values in every slot, so that a kernel that reads past its range finds something there.
 Program fill_pages(Rig& rig, const AttentionShape& shape, const std::vector<void*>& pages) {
-  KvLayout layout{pages, std::vector<int>(pages.size() * kPageSlots), {{0, 1}}, {{0, 1}}, shape.packing};
-  std::iota(layout.slots.begin(), layout.slots.end(), 0);
-  const auto slots = static_cast<int>(layout.slots.size());
+  const size_t distinct = shape.distinct_pages > 0 ? shape.distinct_pages : pages.size();
+  const int slots = static_cast<int>(distinct) * kPageSlots;
   const int width = shape.kv_heads * shape.head_size;
-  Program program{.layouts = {layout}};
+  Program program;
+  for (size_t first = 0; first < pages.size(); first += distinct) {
+    if (first > 0) program.layouts.back().next = static_cast<int>(program.layouts.size());
+    const auto some = std::span(pages).subspan(first, std::min(distinct, pages.size() - first));
+    KvLayout layout{{some.begin(), some.end()}, std::vector<int>(slots, -1), {{0, 1}}, {}, shape.packing};
+    std::iota(layout.slots.begin(), layout.slots.begin() + std::ssize(some) * kPageSlots, 0);
+    program.layouts.push_back(layout);
+  }
+  program.layouts.front().segments = {{0, 1}};
   for (int layer = 0; layer < shape.layers; ++layer) {
     program.ops.emplace_back(AttentionOp{.q = rig.updated("q", rig.activation(), 1, width),
                                          .k = rig.updated("k", rig.activation(), slots, width),

@@ -72,7 +72,8 @@ struct AttentionShape {
   bool query_scales = false;
   int layers = 1;
   KvPacking packing;
-  bool stepping = false;  ///< The context grows by one token per round, and not by leaps.
+  int distinct_pages = 0;  ///< If not 0, the cache repeats after so many, which is quicker to set up.
+  bool stepping = false;   ///< The context grows by one token per round, and not by leaps.
   Placement placement = Placement::dense;
 };
 

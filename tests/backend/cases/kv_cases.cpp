@@ -147,6 +147,7 @@ void add_timings(std::vector<Case>& table) {
   const auto time = [&](std::string_view name, AttentionShape shape) {
     shape.qk_norm = NormKind::rms;
     shape.placement = Placement::sliced;
+    shape.distinct_pages = 2;
     for (const KvFormat& format : kFormats) {
       table.push_back({fmt::format("long-context/{}/{}/{}", name, describe(shape), label_of(format)),
                        [shape = packed(shape, format)](Rig& rig) { return make_attention(rig, shape); }, Use::timing});

@@ -19,6 +19,7 @@ __global__ void __launch_bounds__(kMostThreads)
     finish_kernel(const __grid_constant__ AttentionOp op, const __grid_constant__ StagedPart part, Splits splits,
                   int split_count, int teams) {
   extern __shared__ __align__(16) float team_means[];
+  __shared__ NearTables near;
   let_next_start();
   const int row = blockIdx.x;
   const int head = blockIdx.y;
@@ -27,6 +28,7 @@ __global__ void __launch_bounds__(kMostThreads)
   const int col = thread_index() % (cols / kPack) * kPack;
   float* team_log_totals = team_means + teams * cols;
   const bool is_idle = part.plan.visible[row].end == 0;
+  near.fill(part.packed.values, op.head_size);
   await_inputs();
   if (is_idle) return;
 
@@ -52,7 +54,7 @@ __global__ void __launch_bounds__(kMostThreads)
   }
   __syncthreads();
   if (part.packed.values.is_turboquant()) {
-    if (warp_index() == 0) rotate_head_back(part.packed.values.tables, team_means, op.head_size);
+    if (warp_index() == 0) rotate_head_back(part.packed.values, near, team_means, op.head_size);
     __syncthreads();
   }
   for (int i = thread_index(); i < op.head_size; i += blockDim.x) {

@@ -31,6 +31,19 @@ __device__ inline float decode_element(const PackedPages& pages, const PackedSid
   return static_cast<float>(code) * load_one(factors, 2 * group, slot) + load_one(factors, 2 * group + 1, slot);
 }
 
+/// Shared memory for the tables of one side, so that a short kernel can fetch them while it waits for its inputs.
+struct NearTables {
+  float midpoints[255];
+  float diagonal[kMostHeadSize];
+
+  /// By the whole block, before a barrier.
+  __device__ void fill(const PackedSide& side, int size) {
+    if (!side.is_turboquant()) return;
+    for (int i = thread_index(); i < (1 << side.bits) - 1; i += blockDim.x) midpoints[i] = side.tables.midpoints[i];
+    for (int i = thread_index(); i < size; i += blockDim.x) diagonal[i] = side.tables.rotation[i];
+  }
+};
+
 // TurboQuant's rotations, by one warp on a head in shared memory. Each starts and ends with the warp in step.
 
 __device__ inline void multiply_by_hadamard(float* head, int size) {
@@ -70,22 +83,22 @@ __device__ inline void multiply_by_matrix(const float* matrix, int out_stride, i
   __syncwarp();
 }
 
-__device__ inline void rotate_head(const TurboQuantTables& tables, float* head, int size) {
+__device__ inline void rotate_head(const PackedSide& side, const NearTables& near, float* head, int size) {
   if (__popc(size) != 1) {
-    multiply_by_matrix(tables.rotation, size, 1, head, size);
+    multiply_by_matrix(side.tables.rotation, size, 1, head, size);
     return;
   }
-  multiply_by_diagonal(tables.rotation, head, size);
+  multiply_by_diagonal(near.diagonal, head, size);
   multiply_by_hadamard(head, size);
 }
 
-__device__ inline void rotate_head_back(const TurboQuantTables& tables, float* head, int size) {
+__device__ inline void rotate_head_back(const PackedSide& side, const NearTables& near, float* head, int size) {
   if (__popc(size) != 1) {
-    multiply_by_matrix(tables.rotation, 1, size, head, size);
+    multiply_by_matrix(side.tables.rotation, 1, size, head, size);
     return;
   }
   multiply_by_hadamard(head, size);
-  multiply_by_diagonal(tables.rotation, head, size);
+  multiply_by_diagonal(near.diagonal, head, size);
 }
 
 /// Steps 1 and 2. The finished queries go to `queries`. Rows that see nothing are cleared, unless op.out is absent.

@@ -12,6 +12,8 @@ namespace impasto::cuda {
 namespace {
 
 constexpr int kStages = 2;
+/// How many of its runs a warp fetches into L2 while the kernel before still runs.
+constexpr int kEarlyRuns = 4;
 
 __device__ uint32_t transpose_block(uint32_t pair) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
@@ -197,8 +199,8 @@ __global__ void __launch_bounds__(packed_few_warps(kSize) * kWarp, packed_few_bl
   const PackedPages& pages = part.packed;
   const TileWork work(op, part.plan, kRunSlots);
   const int first_run = work.first_run + warp_index();
-  if (first_run < work.end_run && lane_index() == 0) {
-    prefetch_run(run_of(op, part, work.kv_head, first_run), pages.run_bytes);
+  if (const int run = first_run + lane_index() * kWarps; lane_index() < kEarlyRuns && run < work.end_run) {
+    prefetch_run(run_of(op, part, work.kv_head, run), pages.run_bytes);
   }
   tables[0].fill(pages.keys);
   tables[1].fill(pages.values);

@@ -13,7 +13,7 @@ constexpr int kWarps = 4;
 
 /// A key or a value on its way into a slot. In shared memory.
 struct Encoder {
-  float elements[kMostHeadSize];
+  alignas(16) float elements[kMostHeadSize];
   uint8_t codes[kMostHeadSize];
 
   __device__ void encode_uniform(int size, int group, int bits, const Tensor& factors, int slot) {
@@ -32,17 +32,18 @@ struct Encoder {
     }
   }
 
-  __device__ void encode_turboquant(int size, const PackedSide& side, const Tensor& factors, int slot) {
+  __device__ void encode_turboquant(int size, const PackedSide& side, const NearTables& near, const Tensor& factors,
+                                    int slot) {
     float squares = 0;
     for (int col = lane_index(); col < size; col += kWarp) squares += elements[col] * elements[col];
     const float length = sqrtf(warp_sum(squares));
     const float gain = 1 / fmaxf(length, kLeastTurboQuantLength);
-    rotate_head(side.tables, elements, size);
+    rotate_head(side, near, elements, size);
     for (int col = lane_index(); col < size; col += kWarp) {
       const float coordinate = elements[col] * gain;
       int code = 0;
       for (int step = 1 << (side.bits - 1); step > 0; step /= 2) {
-        if (side.tables.midpoints[code + step - 1] < coordinate) code += step;
+        if (near.midpoints[code + step - 1] < coordinate) code += step;
       }
       codes[col] = code;
     }
@@ -60,14 +61,15 @@ struct Encoder {
     }
   }
 
-  __device__ void store(int size, const PackedPages& pages, const PackedSide& side, std::byte* run, int slot) {
+  __device__ void store(int size, const PackedPages& pages, const PackedSide& side, const NearTables& near,
+                        std::byte* run, int slot) {
     for (int col = lane_index(); col < size; col += kWarp) {
       elements[col] = fminf(fmaxf(elements[col], -kLargestPackedElement), kLargestPackedElement);
     }
     __syncwarp();
     const Tensor factors = factors_of(pages, side, run);
     if (side.is_turboquant()) {
-      encode_turboquant(size, side, factors, slot);
+      encode_turboquant(size, side, near, factors, slot);
     } else {
       encode_uniform(size, pages.group, side.bits, factors, slot);
     }
@@ -76,19 +78,22 @@ struct Encoder {
   }
 };
 
+template <int kWidth>
 __device__ void stage(StagedHead<kMostHeadSize>& staged, const AttentionOp& op, HeadRole own, int row) {
   switch (op.q.dtype) {
-    case DType::bf16: staged.stage<bf16, 1>(op, own.role, row, own.head); break;
-    case DType::f16: staged.stage<f16, 1>(op, own.role, row, own.head); break;
-    default: staged.stage<float, 1>(op, own.role, row, own.head); break;
+    case DType::bf16: staged.stage<bf16, kWidth>(op, own.role, row, own.head); break;
+    case DType::f16: staged.stage<f16, kWidth>(op, own.role, row, own.head); break;
+    default: staged.stage<float, kWidth>(op, own.role, row, own.head); break;
   }
 }
 
+template <int kWidth>
 __global__ void prepare_packed_kernel(const __grid_constant__ AttentionOp op, const __grid_constant__ StagedPart part,
                                       Tensor queries) {
   __shared__ Rotation<kMostHeadSize> rotation;
   __shared__ StagedHead<kMostHeadSize> heads[kWarps];
   __shared__ Encoder encoders[kWarps];
+  __shared__ NearTables tables[2];
   let_next_start();
   const int row = blockIdx.x;
   const int size = op.head_size;
@@ -100,11 +105,14 @@ __global__ void prepare_packed_kernel(const __grid_constant__ AttentionOp op, co
   std::byte* run = slot >= 0 ? run_of(op, part, own.head, slot / kRunSlots) : nullptr;
   const PackedSide& side = own.role == Role::value ? part.packed.values : part.packed.keys;
   if (row == 0) prefetch_norms(op);
+  const NearTables& near = tables[own.role == Role::value ? 1 : 0];
+  tables[0].fill(part.packed.keys, size);
+  tables[1].fill(part.packed.values, size);
   rotation.compute(op, row);
   await_inputs();
 
   StagedHead<kMostHeadSize>& staged = heads[warp_index()];
-  if (has_work) stage(staged, op, own, row);
+  if (has_work) stage<kWidth>(staged, op, own, row);
   __syncthreads();
   if (!has_work) {
     if (!has_query || op.out.data == nullptr) return;
@@ -113,15 +121,15 @@ __global__ void prepare_packed_kernel(const __grid_constant__ AttentionOp op, co
   }
 
   Encoder& encoder = encoders[warp_index()];
-  for (int col = lane_index(); col < size; col += kWarp) {
-    encoder.elements[col] = staged.finished<1>(op, own.role, rotation, col)[0];
+  for (int col = lane_index() * kWidth; col < size; col += kWarp * kWidth) {
+    store(encoder.elements + col, staged.finished<kWidth>(op, own.role, rotation, col));
   }
   __syncwarp();
   if (!is_query) {
-    encoder.store(size, part.packed, side, run, slot % kRunSlots);
+    encoder.store(size, part.packed, side, near, run, slot % kRunSlots);
     return;
   }
-  if (side.is_turboquant()) rotate_head(side.tables, encoder.elements, size);
+  if (side.is_turboquant()) rotate_head(side, near, encoder.elements, size);
   for (int col = lane_index(); col < size; col += kWarp) {
     store_one(queries, row, own.head * size + col, encoder.elements[col]);
   }
@@ -131,7 +139,8 @@ __global__ void prepare_packed_kernel(const __grid_constant__ AttentionOp op, co
 
 void prepare_packed(const Context& context, const AttentionOp& op, const StagedPart& part, const Tensor& queries) {
   const dim3 heads(std::max(op.q.rows, op.k.rows), ceil_div(HeadRole::count(op), kWarps));
-  context.stream.launch(prepare_packed_kernel, {heads, kWarps * kWarp}, op, part, queries);
+  const auto kernel = AttentionShape::of(op).packed ? prepare_packed_kernel<kPack> : prepare_packed_kernel<1>;
+  context.stream.launch(kernel, {heads, kWarps * kWarp}, op, part, queries);
 }
 
 }  // namespace impasto::cuda
