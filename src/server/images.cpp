@@ -11,6 +11,7 @@
 #include "media/base64.hpp"
 #include "server/api_error.hpp"
 #include "server/completion_request.hpp"
+#include "server/content.hpp"
 #include "server/image_form.hpp"
 #include "server/wire.hpp"
 
@@ -100,9 +101,14 @@ ImageOrder Images::read_edit(Field body, Upload& upload) const {
   if (pictures.size() > image::kMostReferences) {
     refuse("images", fmt::format("can hold at most {} pictures, not {}", image::kMostReferences, pictures.size()));
   }
+  std::vector<MediaPart> parts;
+  uint64_t characters = 0;
   for (Field& picture : pictures) {
-    order.request.references.push_back(upload.open(MediaKind::image, picture.require("image_url").text()));
+    parts.push_back({MediaKind::image, picture.require("image_url")});
+    characters += parts.back().source.written_size();
   }
+  upload.check_body_besides(characters);
+  order.request.references = open_parts(parts, upload);
   require_pictures(order, "images");
   return order;
 }

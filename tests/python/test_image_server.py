@@ -84,7 +84,9 @@ def test_bad_edits(server, pipelines):
     ]:
         with pytest.raises(openai.APIStatusError, match=message):
             edit(prompt="A fox", **arguments)
-    assert server.request(EDITS, {"prompt": "A fox", "images": [{"image_url": str(picture)}]}).status == 400
+    response = server.request(EDITS, {"prompt": "A fox", "images": [{"image_url": str(picture)}]})
+    assert (response.status, json.loads(response.text)["error"]["param"]) == (400, "images[0].image_url")
+    assert server.request(EDITS, {"prompt": "a" * 4_100_000, "images": []}).status == 413
 
     body = b'preamble\r\n--b\r\ncontent-disposition: form-data; filename="a;name=c"; NAME=prompt\r\n\r\nA fox\r\n--b--'
     assert "image is missing" in server.request(EDITS, body, FORM).text
