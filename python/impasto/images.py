@@ -132,7 +132,8 @@ def load_image_model(
 
 def _fields_of(request: str | ImageGenerationRequest | ImageEditRequest, keywords: dict[str, Any]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
-    for given in (dict(vars(request)) if hasattr(request, "prompt") else {"prompt": request}, keywords):
+    own: dict[str, Any] = dict(vars(request)) if hasattr(request, "prompt") else {"prompt": request}
+    for given in (own, keywords):
         given |= given.pop("extra", None) or {}
         fields |= {name: value for name, value in given.items() if value is not None}
     if (form := fields.pop("output_format", "png")) != "png":

@@ -55,6 +55,10 @@ fs::path target_of(const fs::path& path) {
   std::error_code error;
   fs::path target = weakly_canonical(absolute(path), error);
   require_success(path, error);
+  if (is_symlink(target, error)) {
+    fail(ErrorKind::invalid_argument, "{} is a link that leads nowhere; remove it, or give --output another name",
+         quote(path.string()));
+  }
   return target;
 }
 
