@@ -5,6 +5,7 @@ import os
 import re
 
 import pytest
+from media_files import data_uri, picture, sound, video
 from playwright.sync_api import expect, sync_playwright
 from scripted_models import PROSE, THOUGHT, Qwen, save_scripted
 from serving import Server, wait_until
@@ -117,6 +118,60 @@ def test_asks_for_the_key(visit, impasto, folder):
         page = visit(server)
         page.get_by_label("API key").fill("sesame")
         expect(ask(page, "Hello<|prose|>").locator(".text")).to_have_text(PROSE)
+
+
+def hand_over(page, event, name, type, content):
+    """A file that is pasted or dropped."""
+    page.evaluate(
+        """([event, name, type, bytes]) => {
+            const transfer = new DataTransfer();
+            transfer.items.add(new File([new Uint8Array(bytes)], name, {type}));
+            const fields = {bubbles: true, cancelable: true, clipboardData: transfer, dataTransfer: transfer};
+            document.body.dispatchEvent(new (event === "paste" ? ClipboardEvent : DragEvent)(event, fields));
+        }""",
+        [event, name, type, list(content)],
+    )
+
+
+def test_attaches_pictures_video_and_sound(visit, impasto, tmp_path):
+    from tower_models import Checkpoint
+
+    png, webm, wav = picture("PNG"), video("webm", "libvpx"), sound()
+    with Server(impasto, Checkpoint("gemma4 small", tmp_path).folder, max_tokens=2) as server:
+        page = visit(server)
+        hand_over(page, "drop", "bark.wav", "audio/wav", wav)
+        hand_over(page, "paste", "<b>cut.png", "image/png", png[:300])
+        with page.expect_file_chooser() as chooser:
+            page.get_by_role("button", name="Attach").click()
+        files = [("cat.png", "image/png", png), ("clip.webm", "video/webm", webm)]
+        chooser.value.set_files([{"name": name, "mimeType": type, "buffer": content} for name, type, content in files])
+        expect(page.locator("#tray figure")).to_have_count(4)
+        expect(ask(page, "What?").locator(".error")).to_contain_text("truncated")
+
+        page.get_by_role("button", name="Remove <b>cut.png").click()
+        expect(ask(page, "What?").locator(".figures")).to_contain_text("tokens/s")
+        expect(page.locator("#tray figure")).to_have_count(0)
+        shown = page.locator(".user").last
+        expect(shown.locator("img")).to_have_js_property("naturalWidth", 67)
+        expect(shown.locator("video")).to_have_js_property("videoWidth", 70)
+        expect(shown.locator("audio")).to_have_js_property("duration", 1)
+        page.screenshot(path=tmp_path / "playground.png")
+
+        with page.expect_request("**/completions") as sent:
+            expect(ask(page, "And?").locator(".figures")).to_contain_text("tokens/s")
+        assert sent.value.post_data_json["messages"][0]["content"] == [
+            {"type": "image_url", "image_url": {"url": data_uri(png, "image/png")}},
+            {"type": "video_url", "video_url": {"url": data_uri(webm, "video/webm")}},
+            {"type": "text", "text": "What?"},
+            {"type": "audio_url", "audio_url": {"url": data_uri(wav, "audio/wav")}},
+        ]
+
+
+def test_a_text_model_takes_no_files(visit, scripted):
+    page = visit(scripted)
+    expect(page.get_by_role("button", name="Attach")).to_be_hidden()
+    hand_over(page, "drop", "cat.png", "image/png", picture("PNG"))
+    expect(page.get_by_role("alert")).to_contain_text("cat.png was left out: this model takes text input")
 
 
 def test_shows_the_canvas_as_it_resolves(visit, diffusion, tmp_path):
