@@ -38,11 +38,7 @@ std::string openings_of(const std::vector<Choice>& choices) {
 }  // namespace
 
 Completions::Completions(Model model, const ServerOptions& options, Metrics& metrics)
-    : model_(std::move(model)),
-      options_(&options),
-      metrics_(&metrics),
-      context_(model_.info().context),
-      conversations_(options.cached_conversations) {
+    : model_(std::move(model)), options_(&options), metrics_(&metrics), context_(model_.info().context) {
   if (options.max_request_tokens > 0) context_ = std::min(context_, options.max_request_tokens);
   model_.limit_running(options.max_running);
   model_.stream(request_for({.options = options.defaults}, {0}));  // so that unfit defaults are refused now
@@ -67,13 +63,13 @@ Request Completions::request_for(const CompletionRequest& request, const std::ve
   Request result{.prompt = prompt, .options = request.options, .negative_prompt = request.negative_prompt};
   result.options.max_tokens = std::min(result.options.max_tokens, context_ - longest);
   result.may_shorten = !request.has_max_tokens;
+  if (options_->cached_conversations == 0) result.options.no_prefix_cache = true;
   result.media = request.media;
   result.notice = options_->log;
   return result;
 }
 
-std::vector<Choice> Completions::start(const CompletionRequest& request, const CompletionWriter& writer,
-                                       const std::optional<Conversation>& conversation) const {
+std::vector<Choice> Completions::start(const CompletionRequest& request, const CompletionWriter& writer) const {
   std::vector<Choice> choices;
   const auto add = [&](Generation generation) {
     choices.emplace_back(static_cast<int>(choices.size()), std::move(generation), request, writer);
@@ -81,7 +77,6 @@ std::vector<Choice> Completions::start(const CompletionRequest& request, const C
   try {
     for (const CompletionRequest::Prompt& prompt : request.prompts) {
       Request one = request_for(request, prompt.tokens);
-      one.conversation = conversation;
       if (request.replies_per_prompt == 1) {
         add(model_.stream(std::move(one)));
       } else {
@@ -126,16 +121,10 @@ void Completions::run(std::vector<Choice>& choices, Exchange& exchange, const Ad
 
 void Completions::answer(const CompletionRequest& request, Exchange& exchange, const Admission::Ticket& ticket) {
   const CompletionWriter writer(request, model_.processor());
-  const std::vector<Token>& first_prompt = request.prompts.front().tokens;
-  std::optional<Conversation> conversation;
-  const std::string& tenant = request.options.apc_tenant;
-  if (request.replies() == 1 && !request.options.no_prefix_cache)
-    conversation = conversations_.take(first_prompt, tenant);
   std::shared_ptr<void> turn = request.media.empty() ? nullptr : await_decoding_turn(exchange, ticket);
-  std::vector<Choice> choices = start(request, writer, conversation);
+  std::vector<Choice> choices = start(request, writer);
   turn.reset();
   run(choices, exchange, ticket);
-  if (conversation) conversations_.keep(std::move(*conversation), first_prompt, tenant);
 
   const Usage usage = usage_of(choices, request.replies_per_prompt);
   if (request.stream) {

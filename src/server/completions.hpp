@@ -7,7 +7,6 @@
 #include "impasto/server.hpp"
 #include "server/admission.hpp"
 #include "server/choice.hpp"
-#include "server/conversations.hpp"
 #include "server/http.hpp"
 #include "server/metrics.hpp"
 
@@ -27,8 +26,7 @@ class Completions {
  private:
   int length_of(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   Request request_for(const CompletionRequest& request, const std::vector<Token>& prompt) const;
-  std::vector<Choice> start(const CompletionRequest& request, const CompletionWriter& writer,
-                            const std::optional<Conversation>& conversation) const;
+  std::vector<Choice> start(const CompletionRequest& request, const CompletionWriter& writer) const;
   /// Waits until few others are decoding media, which a small file can make take much memory.
   std::shared_ptr<void> await_decoding_turn(Exchange& exchange, const Admission::Ticket& ticket);
   void run(std::vector<Choice>& choices, Exchange& exchange, const Admission::Ticket& ticket);
@@ -37,7 +35,6 @@ class Completions {
   const ServerOptions* options_;
   Metrics* metrics_;
   int context_;
-  Conversations conversations_;
   std::counting_semaphore<> decoding_turns_{4};
 };
 
