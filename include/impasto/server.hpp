@@ -27,8 +27,8 @@ struct ServerOptions {
   int max_queued = 256;
   int max_request_tokens = 0;  ///< Of a prompt and its reply. 0 is the model's context.
   uint64_t max_body_bytes = 4'000'000;
-  double client_timeout = 60;  ///< In seconds.
-  int cached_conversations = 8;
+  double client_timeout = 60;    ///< In seconds.
+  int cached_conversations = 8;  ///< 0 turns the prefix cache off for every request; other numbers are alike.
 
   NoticeCallback log;  ///< Takes a line for each request, on any thread.
 

@@ -42,6 +42,8 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "fLaC", "a FLAC sound", FileFormat::flac},
     {0, "OggS", "an Ogg file", FileFormat::ogg},
     kMp3,
+    {0, "\xFF\xF1", "an AAC sound", FileFormat::aac},
+    {0, "\xFF\xF9", "an AAC sound", FileFormat::aac},
     {0, "BM", "a BMP picture", FileFormat::bmp},
     {0, "II*\0"sv, "a TIFF picture"},
     {0, "MM\0*"sv, "a TIFF picture"},
@@ -53,7 +55,7 @@ constexpr auto kSignatures = std::to_array<Signature>({
     {0, "version https://git-lfs", "a Git LFS pointer"},
 });
 
-/// An ID3 tag may stand before FLAC too. Its size has seven bits to a byte.
+/// An ID3 tag may stand before other sounds than MP3. Its size has seven bits to a byte.
 std::string_view after_id3(std::string_view bytes) {
   if (!bytes.starts_with("ID3")) return {};
   uint64_t size = 0;
@@ -70,7 +72,10 @@ std::string_view describe_unknown(std::string_view bytes) {
 }
 
 Signature signature_of(std::string_view bytes) {
-  if (after_id3(bytes).starts_with("fLaC")) return signature_of("fLaC");
+  if (const std::string_view sound = after_id3(bytes); !sound.empty()) {
+    const Signature inner = signature_of(slice(sound, 0, 4));
+    if (inner.format == FileFormat::flac || inner.format == FileFormat::aac) return inner;
+  }
   for (const Signature& signature : kSignatures) {
     if (signature.format == FileFormat::bmp && big_endian(bytes, 15, 3) != 0) continue;  // Text may begin "BM" too.
     if (slice(bytes, signature.offset).starts_with(signature.magic)) return signature;
@@ -95,7 +100,7 @@ bool can_hold(FileFormat format, MediaKind kind) {
 std::string_view formats_of(MediaKind kind) {
   if (kind == MediaKind::image) return "an image must be JPEG, PNG, WebP, GIF or BMP";
   if (kind == MediaKind::video) return "a video must be MP4, QuickTime, WebM, Matroska or GIF";
-  return "audio must be WAV, MP3, FLAC, M4A, Ogg or WebM";
+  return "audio must be WAV, MP3, FLAC, M4A, AAC, Ogg or WebM";
 }
 
 }  // namespace

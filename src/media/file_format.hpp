@@ -8,7 +8,7 @@
 
 namespace impasto {
 
-enum class FileFormat : uint8_t { jpeg, png, webp, bmp, gif, mp4, matroska, wav, mp3, flac, ogg };
+enum class FileFormat : uint8_t { jpeg, png, webp, bmp, gif, mp4, matroska, wav, mp3, aac, flac, ogg };
 
 /// Tells the format from a file's first bytes. If it cannot hold media of this kind, the error says what the file is.
 FileFormat identify(MediaKind kind, std::string_view bytes, std::string_view name);

@@ -71,7 +71,7 @@ void check_parts(std::span<const MediaPart> parts, const ModelInfo& model, const
   check_media_count(parts.size());
   uint64_t characters = 0;
   for (const MediaPart& part : parts) {
-    characters += part.source.written_size();
+    characters += part.source.view().size();
     if (std::ranges::count(model.media, part.kind) > 0) continue;
     const std::string_view name = name_of(part.kind);
     part.source.refuse(model.media.empty() ? fmt::format("is {} input, but this model reads text alone", name)

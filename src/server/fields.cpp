@@ -1,6 +1,5 @@
 #include "server/fields.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -42,18 +41,6 @@ bool is_whole(const Json& json, double least, double most) {
 
 }  // namespace
 
-uint64_t bytes_in_long_strings(std::string_view json) {
-  constexpr size_t kShort = 256;
-  uint64_t bytes = 0;
-  for (size_t open = json.find('"'); open < json.size();) {
-    size_t close = open + 1;
-    while (close < json.size() && json[close] != '"') close += json[close] == '\\' ? 2 : 1;
-    bytes += std::max(close - open, kShort) - kShort;
-    open = json.find('"', close + 1);
-  }
-  return bytes;
-}
-
 Field Field::parse(std::string_view body) {
   require_few_keys(body);
   Field field(std::make_shared<const Json>(parse_json(body, "the body", ErrorKind::invalid_argument)), {});
@@ -70,11 +57,6 @@ bool Field::is_false() const { return value_->is_boolean() && !value_->get<bool>
 std::string_view Field::view() const {
   expect(is_text(), "a string");
   return value_->get_ref<const std::string&>();
-}
-
-uint64_t Field::written_size() const {
-  const auto is_escaped = [](char c) { return c == '/' || c == '\n' || c == '\r'; };
-  return view().size() + std::ranges::count_if(view(), is_escaped);
 }
 
 bool Field::boolean() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -30,8 +29,6 @@ class Field {
   std::string text() const { return std::string(view()); }
   /// Valid while any field of the body lives.
   std::string_view view() const;
-  /// The most bytes that a text took in the body, as some writers escape every slash.
-  uint64_t written_size() const;
   bool boolean() const;
   int integer(int least, int most) const;
   std::vector<Field> items() const;
@@ -62,8 +59,5 @@ class Field {
   std::string path_;
   std::set<std::string, std::less<>> read_;
 };
-
-/// How many bytes of a JSON text lie in long strings, past their start. The rest is what takes memory once parsed.
-uint64_t bytes_in_long_strings(std::string_view json);
 
 }  // namespace impasto::server

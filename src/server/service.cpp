@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <ctime>
 
 #include <fmt/format.h>
 
+#include "checkpoint/http.hpp"
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
+#include "impasto/prefix_cache.hpp"
 #include "server/guard.hpp"
 #include "server/image_form.hpp"
 #include "server/music.hpp"
@@ -18,18 +19,6 @@ namespace impasto::server {
 namespace {
 
 constexpr int kClientLeft = 499;  // as nginx logs it
-
-std::string percent_decoded(std::string_view text) {
-  std::string plain;
-  while (!text.empty()) {
-    uint8_t byte = 0;
-    const bool is_escape = text.size() >= 3 && text.front() == '%' &&
-                           std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr == text.data() + 3;
-    plain += is_escape ? static_cast<char>(byte) : text.front();
-    text.remove_prefix(is_escape ? 3 : 1);
-  }
-  return plain;
-}
 
 /// A proxy may set the header for its users. A tenant in the body can then only divide that one's cache further.
 std::string tenant_of(const HttpHead& head, const std::string& in_body) {
@@ -87,6 +76,8 @@ const Service::Route* Service::find_route(std::string_view path) {
       {"GET", "/metrics", &Service::metrics},
       {"GET", "/v1/models", &Service::list_models},
       {"GET", "/v1/models/*", &Service::show_model},
+      {"GET", "/v1/cache/stats", &Service::describe_cache},
+      {"POST", "/v1/cache/reset", &Service::clear_cache},
       {"POST", "/v1/chat/completions", &Service::chat},
       {"POST", "/v1/completions", &Service::complete},
       {"POST", "/v1/music/*", &Service::plan_music},
@@ -144,7 +135,7 @@ void Service::dispatch(Call& call) {
     call.exchange.add_header("Allow", std::string(route->method));
     throw ApiError(405, fmt::format("{} takes {}, not {}", route->path, route->method, quote(head.method)));
   }
-  if (route->path.ends_with('*')) call.rest = percent_decoded(head.path.substr(route->path.size() - 1));
+  if (route->path.ends_with('*')) call.rest = url_decode(head.path.substr(route->path.size() - 1));
   (this->*route->answer)(call);
 }
 
@@ -160,8 +151,7 @@ void Service::refuse(Exchange& exchange, const ApiError& error) {
 
 // The body comes first, so that a slow client holds no place in the queue.
 Field Service::admit(Call& call, bool takes_media) {
-  const std::string body = takes_media ? call.upload.read_body_with_media() : call.upload.read_body();
-  if (takes_media) call.upload.check_body_besides(bytes_in_long_strings(body));
+  const std::string body = takes_media ? call.upload.read_json_with_media() : call.upload.read_body();
   call.ticket.emplace(admission_);
   return Field::parse(body);
 }
@@ -199,6 +189,16 @@ void Service::list_models(Call& call) {
 
 void Service::show_model(Call& call) {
   call.exchange.respond(200, kJsonType, describe_model(served_name(call.rest, options_)));
+}
+
+void Service::describe_cache(Call& call) {
+  call.exchange.respond(200, kJsonType, PrefixCache::of(text().model)->statistics().to_json());
+}
+
+void Service::clear_cache(Call& call) {
+  call.upload.read_body();
+  PrefixCache::of(text().model)->clear();
+  call.exchange.respond(200, kJsonType, R"({"status":"cleared"})");
 }
 
 void Service::chat(Call& call) {

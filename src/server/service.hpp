@@ -69,6 +69,8 @@ class Service final : public HttpHandler {
   void metrics(Call& call);
   void list_models(Call& call);
   void show_model(Call& call);
+  void describe_cache(Call& call);
+  void clear_cache(Call& call);
   void chat(Call& call);
   void complete(Call& call);
   void plan_music(Call& call);

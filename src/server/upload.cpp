@@ -18,6 +18,26 @@ namespace {
                                   options.max_media_bytes));
 }
 
+/// An escape counts as one byte, as some writers escape every slash or plus of base64.
+struct JsonSize {
+  uint64_t all = 0;
+  uint64_t in_long_strings = 0;  ///< Past the start of each.
+};
+
+JsonSize measure(std::string_view json) {
+  constexpr uint64_t kShort = 256;
+  JsonSize size;
+  uint64_t length = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < json.size(); ++i, ++size.all) {
+    if (json[i] == '"') in_string = !in_string;
+    if (in_string && json[i] == '\\') i += json.substr(i).starts_with("\\u00") ? 5 : 1;
+    length = in_string ? length + 1 : 0;
+    if (length > kShort) ++size.in_long_strings;
+  }
+  return size;
+}
+
 }  // namespace
 
 std::string Upload::read_body() {
@@ -34,6 +54,14 @@ std::string Upload::read_body_with_media() {
     if (arrived > options_->max_body_bytes) share_.grow_to((arrived - options_->max_body_bytes) / 4 * 3);
   });
   body_bytes_ = body.size();
+  return body;
+}
+
+std::string Upload::read_json_with_media() {
+  std::string body = read_body_with_media();
+  const JsonSize size = measure(body);
+  body_bytes_ = size.all;
+  check_body_besides(size.in_long_strings);
   return body;
 }
 

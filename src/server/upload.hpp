@@ -20,6 +20,9 @@ class Upload {
   std::string read_body();
   /// Also has room for files, in base64 or as they are.
   std::string read_body_with_media();
+  /// The same for JSON, which is refused if it has too much besides long strings: that takes far more memory once
+  /// parsed.
+  std::string read_json_with_media();
   /// Holds what is left of such a body to the limit on bodies.
   void check_body_besides(uint64_t media_characters) const;
 

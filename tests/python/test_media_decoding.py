@@ -191,6 +191,7 @@ SOUNDS = [
     ("mp3", "libmp3lame", 44100, "stereo"),
     ("mp3", "libmp3lame", 8000, "mono"),
     ("ipod", "aac", 48000, "stereo"),
+    ("adts", "aac", 24000, "mono"),
     ("ipod", "alac", 44100, "mono"),
     ("ogg", "libopus", 48000, "mono"),
     ("webm", "libopus", 48000, "stereo"),

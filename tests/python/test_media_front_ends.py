@@ -189,6 +189,8 @@ def test_the_server_reads_no_file_and_no_private_address_unless_told(impasto, mo
 def test_media_and_text_have_limits_of_their_own(server):
     photograph = image_url(data_uri(picture("BMP", pixels=scene(300, 200))))
     assert served(server, turn(photograph))
+    escaped = json.dumps(body(turn(photograph))).replace("/", "\\/").replace("+", "\\u002B")
+    assert server.request(CHAT, escaped.encode()).status == 200
     assert "--max-media-bytes" in refusal(server, 413, photograph, photograph)
     assert "--max-body-bytes" in refusal(server, 413, photograph, "data:" + "a" * 6000)
     assert server.request(CHAT, body(turn("A"), metadata=[0] * 3000)).status == 413
@@ -228,6 +230,9 @@ def test_tenants_share_no_cache(server):
     assert [cached(cache_salt="a"), cached(apc_tenant="a"), cached({"X-APC-Tenant": "a"})] == [False, True, True]
     assert [cached({"X-Tenant-Id": "b"}, cache_salt="a"), cached({"X-Tenant-Id": "b"})] == [False, False]
     assert not cached(cache_salt="a", no_prefix_cache=True)
+    assert json.loads(server.request("/v1/cache/stats").text)["lookups_hit"] >= 2
+    server.post("/v1/cache/reset", {})
+    assert not cached(cache_salt="a")
 
 
 def test_speculation_is_reported(impasto, tiny_llama):

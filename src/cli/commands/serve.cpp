@@ -112,8 +112,7 @@ void add_limit_flags(const Flags& flags, ServerOptions& server) {
   flags.bytes("--max-body-bytes", server.max_body_bytes, "The largest request, besides its media").shows_default();
   flags.value("--client-timeout", server.client_timeout, "Seconds to wait for a client to send or read")
       .shows_default();
-  flags
-      .value("--cached-conversations", server.cached_conversations, "How many replies keep their cache for a next turn")
+  flags.value("--cached-conversations", server.cached_conversations, "0 turns the prefix cache off for every request")
       .shows_default();
 }
 

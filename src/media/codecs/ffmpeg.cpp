@@ -22,6 +22,7 @@ const char* demuxer_of(FileFormat format) {
     case FileFormat::matroska: return "matroska";
     case FileFormat::wav: return "wav";
     case FileFormat::mp3: return "mp3";
+    case FileFormat::aac: return "aac";
     case FileFormat::flac: return "flac";
     case FileFormat::ogg: return "ogg";
     default: return "mov";
