@@ -68,6 +68,10 @@ std::string Service::describe_model(const std::string& name) const {
   return model_json(name, text_->model.info(), text_->completions.context(), started_);
 }
 
+bool Service::caches_prefixes() const {
+  return options_.cached_conversations > 0 && !options_.defaults.no_prefix_cache;
+}
+
 const Service::Route* Service::find_route(std::string_view path) {
   static constexpr auto kRoutes = std::to_array<Route>({
       {"GET", "/", &Service::page, false},
@@ -192,13 +196,14 @@ void Service::show_model(Call& call) {
 }
 
 void Service::describe_cache(Call& call) {
-  call.exchange.respond(200, kJsonType, PrefixCache::of(text().model)->statistics().to_json());
+  const std::string members = PrefixCache::of(text().model)->statistics().to_json().substr(1);
+  call.exchange.respond(200, kJsonType, fmt::format(R"({{"enabled":{},{})", caches_prefixes(), members));
 }
 
 void Service::clear_cache(Call& call) {
   call.upload.read_body();
   PrefixCache::of(text().model)->clear();
-  call.exchange.respond(200, kJsonType, R"({"status":"cleared"})");
+  call.exchange.respond(200, kJsonType, fmt::format(R"({{"enabled":{},"status":"cleared"}})", caches_prefixes()));
 }
 
 void Service::chat(Call& call) {

@@ -57,6 +57,7 @@ class Service final : public HttpHandler {
   Text& text() const;
   const Images& images() const;
   std::string describe_model(const std::string& name) const;
+  bool caches_prefixes() const;
 
   static const Route* find_route(std::string_view path);
   void dispatch(Call& call);

@@ -5,8 +5,8 @@ import base64
 import json
 import os
 import pty
+import select
 import subprocess
-import threading
 from types import SimpleNamespace
 
 import pytest
@@ -199,27 +199,28 @@ def test_media_and_text_have_limits_of_their_own(server):
     assert "is of type 'file'" in refusal(server, 400, {"type": "file"})
 
 
-def test_requests_share_a_budget_and_expanded_tokens_count(impasto, model, files, library):
-    tokens = library(turn(files.cat))[0]
-    may_end = threading.Event()
-
-    def stall(handler):
-        handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + PNG)
-        may_end.wait(60)
-
-    limits = {"max_media_bytes": 3 * len(PNG) // 2, "max_total_media_bytes": 3 * len(PNG) // 2}
-    limits |= {"max_request_tokens": tokens + 2, "allow_private_media": True}
-    with file_server({"/slow": stall}) as host, Server(impasto, model, **limits) as server:
-        question = body(turn(image_url(data_uri(PNG))))
-        assert server.post(CHAT, question)["usage"]["completion_tokens"] == 2
+def test_the_limit_on_tokens_counts_those_of_media(impasto, model, files, library):
+    with Server(impasto, model, max_request_tokens=library(turn(files.cat))[0] + 2) as server:
+        assert server.post(CHAT, body(turn(image_url(data_uri(PNG)))))["usage"]["completion_tokens"] == 2
         assert "maximum context length" in refusal(server, 400, image_url(data_uri(PNG)), "What is that there?")
 
-        holder = server.send(CHAT, body(turn(image_url(host.url + "/slow"))))
-        wait_until(lambda: host.requests)
-        wait_until(lambda: server.request(CHAT, question).status == 503)
-        holder.close()  # which ends its download
-        wait_until(lambda: server.request(CHAT, question).status == 200, seconds=8)
-        may_end.set()
+
+def test_requests_share_a_budget_for_media(impasto, model):
+    def stall(handler):
+        handler.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + PNG)
+        handler.rfile.read()
+
+    limits = dict.fromkeys(["max_media_bytes", "max_total_media_bytes"], 3 * len(PNG) // 2)
+    with file_server({"/slow": stall}) as host, Server(impasto, model, allow_private_media=True, **limits) as server:
+        rivals = {
+            each.sock: each for each in (server.send(CHAT, body(turn(image_url(host.url + "/slow")))) for _ in "ab")
+        }
+        answered = select.select(list(rivals), [], [], 60)[0]
+        assert rivals[answered[0]].getresponse().status == 503
+        assert served(server, turn("Text needs none of it"))
+        for rival in rivals.values():
+            rival.close()
+        wait_until(lambda: server.request(CHAT, body(turn(image_url(data_uri(PNG))))).status == 200)
 
 
 def test_tenants_share_no_cache(server):

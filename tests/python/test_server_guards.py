@@ -237,7 +237,7 @@ def test_the_queue_is_bounded_and_clients_that_leave_free_it(impasto, folder, st
         running.close()
         wait_until(lambda: server.metric("requests_total", status="499") == 2)
         assert server.metric("replies_running") == 0
-        assert server.post("/v1/cache/reset", {}) == {"status": "cleared"}
+        assert server.post("/v1/cache/reset", {}) == {"enabled": True, "status": "cleared"}
         assert server.metric("cache_pages") == 0
         assert server.post(CHAT, cue("prose"))["choices"][0]["message"]["content"] == PROSE
         assert server.metric("completion_seconds_count") == 1
