@@ -154,6 +154,6 @@ def test_a_mistyped_flag_does_not_join_the_prompt(impasto, tiny_llama, word, phr
     assert phrase in impasto.refusal("generate", "--model", tiny_llama, "--prompt", "Hi", word, "10")
 
 
-def test_an_absent_feature_may_be_named_with_its_default(impasto, tiny_llama):
+def test_an_idle_option_may_be_named_with_its_default(impasto, tiny_llama):
     assert impasto.generate(tiny_llama, "Hi", max_tokens=1, kv_group_size=64, fps=2.0)["generation_tokens"] == 1
-    assert "--kv-group-size" in refusal(impasto, tiny_llama, kv_group_size=32)
+    assert "kv_group_size applies only with kv_bits" in refusal(impasto, tiny_llama, kv_group_size=32)

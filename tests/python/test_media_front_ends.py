@@ -1,5 +1,4 @@
-"""Media in the command, the chat and the server. The library's own replies, which other tests hold to transformers', say
-what each must give."""
+"""Media in the command, the chat and the server, against the library, which other tests hold to transformers."""
 
 import base64
 import json
