@@ -4,7 +4,6 @@
 #include <exception>
 
 #include <curl/curl.h>
-#include <sys/socket.h>
 
 #include "checkpoint/names.hpp"
 #include "core/error.hpp"

@@ -8,9 +8,9 @@
 #include <string>
 #include <string_view>
 
-#include "checkpoint/hub_settings.hpp"
+#include <sys/socket.h>
 
-struct sockaddr;
+#include "checkpoint/hub_settings.hpp"
 
 namespace impasto {
 

@@ -3,9 +3,9 @@
 #include <functional>
 #include <string_view>
 
-#include "media/location.hpp"
+#include <sys/socket.h>
 
-struct sockaddr;
+#include "media/location.hpp"
 
 namespace impasto {
 

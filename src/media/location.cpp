@@ -30,7 +30,9 @@ std::string scheme_of(std::string_view location) {
 }
 
 NamedBytes read_data_uri(std::string_view uri, const ReadCallback& on_read) {
-  const size_t comma = uri.find(',');
+  // Browsers put commas in the type of a recording: video/webm;codecs=vp8,opus.
+  const size_t marker = lowercase(uri.substr(0, 256)).find(";base64,");
+  const size_t comma = uri.find(',', marker == std::string::npos ? 0 : marker);
   if (comma == std::string_view::npos) fail(kInvalid, "the data URI has no comma; write data:TYPE;base64,DATA");
   std::string_view data = uri.substr(comma + 1);
   const bool is_base64 = trimmed(lowercase(uri.substr(0, comma))).ends_with("base64");

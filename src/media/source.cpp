@@ -41,8 +41,10 @@ void MediaSource::check_indices(std::span<const int> indices) const {
 FrameChoice choose_frames(const MediaSource& video, double fps) {
   constexpr double kFewest = 4;
   constexpr double kMost = 768;
+  constexpr double kRounding = 1 + 1e-6;  // The option is a float, in which 0.7 falls short of seven tenths.
   const VideoInfo info = video.video();
-  const int count = std::min(static_cast<int>(std::clamp(info.seconds() * fps, kFewest, kMost)), info.frames) / 2 * 2;
+  const int count =
+      std::min(static_cast<int>(std::clamp(info.seconds() * fps * kRounding, kFewest, kMost)), info.frames) / 2 * 2;
   if (count < 2) fail(ErrorKind::invalid_argument, "{} has only one frame; give it as an image", video.name());
 
   FrameChoice choice{.indices = std::vector<int>(count), .fps = count * info.fps / info.frames};

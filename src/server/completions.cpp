@@ -6,12 +6,11 @@
 #include "core/stopwatch.hpp"
 #include "engine/engine.hpp"
 #include "engine/media/prompt_media.hpp"
+#include "media/watch.hpp"
 #include "server/api_error.hpp"
 
 namespace impasto::server {
 namespace {
-
-constexpr std::chrono::milliseconds kBetweenChecks{50};
 
 /// Replies to one prompt count it once.
 Usage usage_of(const std::vector<Choice>& choices, int replies_per_prompt) {
@@ -91,40 +90,41 @@ std::vector<Choice> Completions::start(const CompletionRequest& request, const C
   return choices;
 }
 
-std::shared_ptr<void> Completions::await_decoding_turn(Exchange& exchange, const Admission::Ticket& ticket) {
-  while (!decoding_turns_.try_acquire_for(kBetweenChecks)) {
-    ticket.check();
-    exchange.check_client();
-  }
-  return {this, [](Completions* self) { self->decoding_turns_.release(); }};
-}
-
-void Completions::run(std::vector<Choice>& choices, Exchange& exchange, const Admission::Ticket& ticket) {
-  const Stopwatch clock;
+void Completions::run(std::vector<Choice>& choices, Exchange& exchange, const std::function<void()>& check,
+                      const std::function<void()>& on_first_token) {
+  constexpr std::chrono::milliseconds kBetweenChecks{50};
   bool has_token = false;
   while (!std::ranges::all_of(choices, &Choice::is_finished)) {
-    ticket.check();
-    exchange.check_client();
+    check();
     std::string chunks;
     std::chrono::milliseconds patience = kBetweenChecks;
     for (Choice& choice : choices) {
       if (choice.is_finished()) continue;
       chunks += choice.advance(std::exchange(patience, {}));
-      if (choice.usage().completion_tokens > 0 && !std::exchange(has_token, true)) {
-        metrics_->time_first_token(clock.seconds());
-      }
+      if (choice.usage().completion_tokens > 0 && !std::exchange(has_token, true)) on_first_token();
     }
     if (!chunks.empty()) exchange.send_events(exchange.is_streaming() ? chunks : openings_of(choices) + chunks, false);
   }
-  metrics_->time_completion(clock.seconds());
 }
 
 void Completions::answer(const CompletionRequest& request, Exchange& exchange, const Admission::Ticket& ticket) {
   const CompletionWriter writer(request, model_.processor());
-  std::shared_ptr<void> turn = request.media.empty() ? nullptr : await_decoding_turn(exchange, ticket);
+  const Stopwatch clock;
+  const auto check = [&] {
+    ticket.check();
+    exchange.check_client();
+  };
+  // A small file can decode to many pixels, which stay in memory until the model has read the prompt.
+  std::optional<Turnstile::Turn> turn;
+  if (!request.media.empty()) turn.emplace(decodings_, check);
+  const DecodingWatch watch(check);
   std::vector<Choice> choices = start(request, writer);
+  run(choices, exchange, check, [&] {
+    turn.reset();
+    metrics_->time_first_token(clock.seconds());
+  });
   turn.reset();
-  run(choices, exchange, ticket);
+  metrics_->time_completion(clock.seconds());
 
   const Usage usage = usage_of(choices, request.replies_per_prompt);
   if (request.stream) {

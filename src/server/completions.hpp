@@ -1,7 +1,6 @@
 #pragma once
 
-#include <memory>
-#include <semaphore>
+#include <functional>
 #include <vector>
 
 #include "impasto/server.hpp"
@@ -9,6 +8,7 @@
 #include "server/choice.hpp"
 #include "server/http.hpp"
 #include "server/metrics.hpp"
+#include "server/turnstile.hpp"
 
 namespace impasto::server {
 
@@ -27,15 +27,14 @@ class Completions {
   int length_of(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   Request request_for(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   std::vector<Choice> start(const CompletionRequest& request, const CompletionWriter& writer) const;
-  /// Waits until few others are decoding media, which a small file can make take much memory.
-  std::shared_ptr<void> await_decoding_turn(Exchange& exchange, const Admission::Ticket& ticket);
-  void run(std::vector<Choice>& choices, Exchange& exchange, const Admission::Ticket& ticket);
+  void run(std::vector<Choice>& choices, Exchange& exchange, const std::function<void()>& check,
+           const std::function<void()>& on_first_token);
 
   Model model_;
   const ServerOptions* options_;
   Metrics* metrics_;
   int context_;
-  std::counting_semaphore<> decoding_turns_{4};
+  Turnstile decodings_{4};
 };
 
 }  // namespace impasto::server

@@ -3,6 +3,8 @@
 #include <atomic>
 #include <cstdint>
 
+#include "server/turnstile.hpp"
+
 namespace impasto::server {
 
 /// Bounds the bytes of files that all requests hold, from their first byte until they are answered.
@@ -26,9 +28,13 @@ class MediaBudget {
 
   explicit MediaBudget(uint64_t bytes) : limit_(bytes) {}
 
+  /// For opening a file, which may decode its first frames.
+  Turnstile& openings() { return openings_; }
+
  private:
   uint64_t limit_;
   std::atomic<uint64_t> taken_ = 0;
+  Turnstile openings_{4};
 };
 
 }  // namespace impasto::server

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "media/location.hpp"
+#include "media/watch.hpp"
 #include "server/api_error.hpp"
 
 namespace impasto::server {
@@ -76,6 +77,8 @@ Media Upload::open(MediaKind kind, std::string_view location) {
     if (media_bytes_ > options_->max_media_bytes) refuse_media(*options_);
     share_.grow_to(media_bytes_);
   });
+  const Turnstile::Turn turn(*openings_, check_);
+  const DecodingWatch watch(check_);
   return Media::from_bytes(kind, std::move(file.bytes), file.name);
 }
 

@@ -13,9 +13,13 @@ namespace impasto::server {
 /// What one request brings: its body and its media, within the server's limits.
 class Upload {
  public:
-  /// `check` is called during a download, and throws to stop it. All must outlive this.
+  /// `check` is called while a file is fetched or opened, and throws to stop it. All must outlive this.
   Upload(Exchange& exchange, const ServerOptions& options, MediaBudget& budget, std::function<void()> check)
-      : exchange_(&exchange), options_(&options), share_(budget), check_(std::move(check)) {}
+      : exchange_(&exchange),
+        options_(&options),
+        openings_(&budget.openings()),
+        share_(budget),
+        check_(std::move(check)) {}
 
   std::string read_body();
   /// Also has room for files, in base64 or as they are.
@@ -32,6 +36,7 @@ class Upload {
  private:
   Exchange* exchange_;
   const ServerOptions* options_;
+  Turnstile* openings_;
   MediaBudget::Share share_;
   std::function<void()> check_;
   uint64_t body_bytes_ = 0;

@@ -2,6 +2,7 @@
 #include <numbers>
 #include <random>
 #include <set>
+#include <thread>
 
 #include <arpa/inet.h>
 #include <gtest/gtest.h>
@@ -10,6 +11,7 @@
 #include "media/base64.hpp"
 #include "media/fetch.hpp"
 #include "media/source.hpp"
+#include "media/watch.hpp"
 
 namespace impasto {
 namespace {
@@ -72,6 +74,7 @@ TEST(Media, ChoosesFramesAsMlxVlmDoes) {
   EXPECT_EQ(choose_frames(video(10, 30).source(), 2).indices, (std::vector{0, 3, 6, 9}));
   EXPECT_EQ(choose_frames(video(3, 30).source(), 2).indices, (std::vector{0, 2}));
   EXPECT_EQ(choose_frames(video(2000, 1).source(), 2).indices.size(), 768U);
+  EXPECT_EQ(choose_frames(video(200, 10).source(), 0.7F).indices.size(), 14U);
   EXPECT_THROW(choose_frames(video(1, 30).source(), 2), Error);
 }
 
@@ -82,6 +85,18 @@ TEST(Media, ResamplingKeepsATone) {
   const std::vector<float> resampled = Media::from_samples(samples, 44100).source().samples(16000);
   ASSERT_EQ(resampled.size(), 32000U);
   for (size_t i = 100; i < 31900; ++i) ASSERT_NEAR(resampled[i], tone(i, 16000), 1e-3) << i;
+}
+
+TEST(Media, AWatchEndsDecoding) {
+  const Media gif =
+      Media::open(MediaKind::video, "data:;base64,R0lGODlhAQABAIAAAAAAAP///yH5BAAKAAAALAAAAAABAAEAAAICRAEAOw==");
+  const auto decode = [&] { gif.source().read_frames(std::vector{0}, [](const Image&) {}); };
+  {
+    const DecodingWatch watch([] { throw std::range_error("enough"); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));
+    EXPECT_THROW(decode(), std::range_error);
+  }
+  decode();
 }
 
 TEST(Media, Base64RoundTrips) {

@@ -79,6 +79,7 @@ PICTURES = {
     "webp lossless": picture("WEBP", lossless=True),
     "webp alpha": picture("WEBP", "RGBA"),
     "gif": picture("GIF", interlace=False),
+    "gif padded": picture("GIF", "P", duration=10).replace(b"\x21\xf9\x04", b"\0\x21\xf9\x04", 1),
     "gif transparent": picture("GIF", "P", transparency=17),
     "bmp top-down": top_down_bmp(),
 }
@@ -191,6 +192,7 @@ SOUNDS = [
     ("mp3", "libmp3lame", 44100, "stereo"),
     ("mp3", "libmp3lame", 8000, "mono"),
     ("ipod", "aac", 48000, "stereo"),
+    ("mov", "pcm_s16be", 48000, "stereo"),
     ("adts", "aac", 24000, "mono"),
     ("ipod", "alac", 44100, "mono"),
     ("ogg", "libopus", 48000, "mono"),

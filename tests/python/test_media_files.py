@@ -39,6 +39,7 @@ def test_every_spelling_of_a_location(probe, tmp_path):
     path.write_bytes(PNG)
     head, data = data_uri(PNG, "image/jpeg").split(",")
     uris = [f"{head.upper()},{data.rstrip('=')}", f"{head},{urllib.parse.quote_plus(data)}"]
+    uris.append(data_uri(PNG, "video/webm;codecs=vp8,opus"))  # as a browser labels a recording
     with file_server({"/a%20b?k=v": PNG, "/moved": "/a%20b?k=v"}) as server:
         urls = [server.url + "/a b?k=v", server.url.upper() + "/moved#part"]
         for location in [path, path.as_uri(), *uris, "data:," + urllib.parse.quote(PNG), *urls]:
@@ -92,6 +93,7 @@ def patched(content, marker, offset, replacement):
 
 def test_limits_hold_before_memory_is_taken(build_dir, tmp_path):
     jpeg, mp4 = FILES["jpeg"][1], FILES["mp4"][1]
+    run = struct.pack(">I4sII", 16, b"trun", 0, len(mp4))
     past_limits = [
         ("image", raw_png(10001, 10000, 8, 2, []), "10001x10000 pixels, past the limit of 100 million"),
         ("image", raw_png(2**31, 1, 8, 2, []), "past the limit"),
@@ -100,6 +102,8 @@ def test_limits_hold_before_memory_is_taken(build_dir, tmp_path):
         ("image", patched(FILES["bmp"][1], b"BM", 18, struct.pack("<ii", 9, -(2**31))), "past the limit"),
         ("video", patched(mp4, b"stsd", 44, struct.pack(">HH", 16000, 16000)), "past the limit of 40 million"),
         ("video", patched(mp4, b"stsz", 8, struct.pack(">II", 1, 80_000_000)), "more samples than it has bytes"),
+        ("video", mp4 + 2 * run, "more samples than it has bytes"),
+        ("video", mp4 + (4_000_000 // len(mp4) + 1) * run + bytes(4_100_000), "limit of 1000000 frames"),
         ("video", video("webm", "libvpx", [0, 150_000]), "longer than the limit of 240 minutes"),
         ("audio", sound("flac", "flac", 1000, seconds=1801), "longer than the limit of 30 minutes"),
         ("audio", sound(rate=500), "500 samples a second"),

@@ -103,7 +103,8 @@ def test_the_command_refuses_bad_media_before_it_looks_for_the_model(impasto, fi
     assert "at most 64" in refusal(image=[files.cat["path"]] * 65)
     assert "--audio has no default model" in refusal(audio=files.bark["path"])
     assert "SmolVLM-256M-Instruct" in refusal(image=files.cat["path"])
-    assert "takes no image input" in refusal(image=files.cat["path"], model=tiny_llama)
+    (tmp_path / "config.json").write_bytes((tiny_llama / "config.json").read_bytes())
+    assert "takes no image input" in refusal(image=files.cat["path"], model=tmp_path)
 
 
 def uri_of(part):

@@ -14,6 +14,7 @@
 #include "cli/statistics.hpp"
 #include "core/error.hpp"
 #include "core/utf8.hpp"
+#include "engine/media/early_refusal.hpp"
 #include "impasto/model.hpp"
 #include "media/limits.hpp"
 
@@ -106,12 +107,18 @@ bool wants_live_view(const GenerateCommand& command, const Model& model) {
   return options.diffusion_show_unmasking || (command.live_view && command.verbose);
 }
 
+Model load_model(const GenerateCommand& command) {
+  const Source& source = command.load.source;
+  if (!command.media.empty() && source.model != kDefaultVisionModel) refuse_media_early(source, command.media[0].first);
+  return Model::load(command.load);
+}
+
 class Session {
  public:
   explicit Session(GenerateCommand command)
       : command_(std::move(command)),
         transcript_(opening_transcript(command_)),
-        model_(Model::load(command_.load)),
+        model_(load_model(command_)),
         is_live_(wants_live_view(command_, model_)) {
     if (is_live_) command_.options.diffusion_show_unmasking = true;
     for (const auto& medium : command_.media) require_input(model_.info(), medium.first);

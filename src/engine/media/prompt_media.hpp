@@ -55,7 +55,7 @@ class PromptMedia {
 };
 
 /// Checks the request's media, their options and their placeholders, and expands those in request.prompt. It decodes
-/// nothing. Call it for every request; it returns null for one without media.
+/// only sounds, to learn their length. Call it for every request; it returns null for one without media.
 std::shared_ptr<PromptMedia> expand_media(const LoadedModel& model, Request& request);
 
 }  // namespace impasto

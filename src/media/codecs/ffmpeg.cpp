@@ -8,6 +8,7 @@
 #include "core/error.hpp"
 #include "media/bytes.hpp"
 #include "media/limits.hpp"
+#include "media/watch.hpp"
 
 namespace impasto::av {
 namespace {
@@ -130,6 +131,7 @@ void Demuxer::study_stream() {
 
 const AVPacket* Demuxer::next() {
   for (;;) {
+    DecodingWatch::poll();
     library().av_packet_unref(packet_.get());
     const int status = library().av_read_frame(format_.get(), packet_.get());
     if (status == AVERROR_EOF) return nullptr;

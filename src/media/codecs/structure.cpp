@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "media/bytes.hpp"
+#include "media/limits.hpp"
 
 namespace impasto {
 namespace {
@@ -53,8 +54,34 @@ void check_matroska(const EncodedFile& file) {
   }
 }
 
-/// Also bounds the counts of samples, for each of which FFmpeg makes an entry before it reads any.
-void check_boxes(const EncodedFile& file, std::string_view boxes, int depth) {
+/// Sums the samples that an MP4 file lists, for each of which FFmpeg makes an entry before it reads any.
+class SampleTally {
+ public:
+  explicit SampleTally(const EncodedFile& file) : file_(file) {}
+
+  void add_box(std::string_view type, std::string_view content) {
+    constexpr uint64_t kMostEntries = 4'000'000;
+    if (type == "trak") is_sound_ = has_unit_steps_ = false;
+    if (type == "hdlr" && slice(content, 8, 4) == "soun") is_sound_ = true;
+    if (type == "stts") has_unit_steps_ = big_endian(content, 4, 4) == 1 && big_endian(content, 12, 4) == 1;
+    if (type != "stsz" && type != "stz2" && type != "trun") return;
+    const uint64_t count = big_endian(content, type == "trun" ? 4 : 8, 4);
+    samples_ += count;
+    // Uncompressed sound lists each of its samples, but gets an entry for a chunk of them.
+    if (type == "trun" || !is_sound_ || !has_unit_steps_) entries_ += count;
+    if (samples_ > file_.bytes.size()) file_.fail_as_damaged("it lists more samples than it has bytes");
+    if (entries_ > kMostEntries) check_frame_count(static_cast<int64_t>(entries_), file_.name);
+  }
+
+ private:
+  const EncodedFile& file_;
+  uint64_t samples_ = 0;
+  uint64_t entries_ = 0;
+  bool is_sound_ = false;
+  bool has_unit_steps_ = false;
+};
+
+void check_boxes(const EncodedFile& file, std::string_view boxes, int depth, SampleTally& tally) {
   constexpr std::array<std::string_view, 7> kParents = {"moov", "trak", "mdia", "minf", "stbl", "moof", "traf"};
   constexpr int kDeepest = 5;
   while (boxes.size() >= 8) {
@@ -68,11 +95,9 @@ void check_boxes(const EncodedFile& file, std::string_view boxes, int depth) {
     if (size > boxes.size() && depth == 0 && (is_parent || type == "mdat")) file.fail_as_truncated();
 
     const std::string_view content = slice(slice(boxes, 0, size), header);
-    if (is_parent && depth < kDeepest) check_boxes(file, content, depth + 1);
-    const bool has_count = type == "stsz" || type == "trun";
-    if (has_count && big_endian(content, type == "stsz" ? 8 : 4, 4) > file.bytes.size()) {
-      file.fail_as_damaged("it lists more samples than it has bytes");
-    }
+    tally.add_box(type, content);
+    if (is_parent && depth == kDeepest) file.fail_as_damaged("its boxes nest too deeply");
+    if (is_parent) check_boxes(file, content, depth + 1, tally);
     boxes = slice(boxes, size);
   }
 }
@@ -84,7 +109,7 @@ void check_structure(const EncodedFile& file) {
   if (file.format == FileFormat::wav) check_wav(file);
   if (file.format == FileFormat::ogg) check_ogg(file);
   if (file.format == FileFormat::matroska) check_matroska(file);
-  if (file.format == FileFormat::mp4) check_boxes(file, file.bytes, 0);
+  if (SampleTally tally(file); file.format == FileFormat::mp4) check_boxes(file, file.bytes, 0, tally);
 }
 
 GifBlocks::GifBlocks(const EncodedFile& file) : file_(file), offset_(13 + palette_bytes(byte_at(file.bytes, 10))) {
@@ -94,6 +119,7 @@ GifBlocks::GifBlocks(const EncodedFile& file) : file_(file), offset_(13 + palett
 
 std::string_view GifBlocks::next() {
   const std::string_view bytes = file_.bytes;
+  offset_ = std::min(bytes.find_first_not_of('\0', offset_), bytes.size());  // Some writers pad their blocks.
   const uint64_t start = offset_;
   if (start == bytes.size() || bytes[start] == ';') return {};
   if (bytes[start] != ',' && bytes[start] != '!') file_.fail_as_damaged("it has a block of no known type");

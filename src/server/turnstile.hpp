@@ -1,0 +1,38 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstddef>
+#include <functional>
+#include <list>
+#include <mutex>
+
+namespace impasto::server {
+
+/// Lets a few threads through at a time, in the order in which they came.
+class Turnstile {
+ public:
+  class Turn {
+   public:
+    /// Waits. Meanwhile it calls `check` now and then, which throws to give up.
+    Turn(Turnstile& turnstile, const std::function<void()>& check);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    explicit Turn(Turnstile& turnstile);
+    bool comes_soon();
+
+    Turnstile* turnstile_;
+  };
+
+  explicit Turnstile(std::ptrdiff_t width) : width_(width) {}
+
+ private:
+  std::ptrdiff_t width_;
+  std::mutex mutex_;
+  std::condition_variable moved_;
+  std::list<const Turn*> line_;  // the first `width_` are through
+};
+
+}  // namespace impasto::server
