@@ -105,7 +105,7 @@ ImageOrder Images::read_edit(Field body, Upload& upload) const {
   uint64_t characters = 0;
   for (Field& picture : pictures) {
     parts.push_back({MediaKind::image, picture.require("image_url")});
-    characters += parts.back().source.written_size();
+    characters += parts.back().source.view().size();
   }
   upload.check_body_besides(characters);
   order.request.references = open_parts(parts, upload);
