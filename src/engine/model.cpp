@@ -81,7 +81,7 @@ std::vector<Generation> Model::fork(Request request, int count, std::span<const 
          count);
   }
   std::shared_ptr<KeptCache> conversation = request.conversation ? request.conversation->kept_ : nullptr;
-  const NoticeCallback notice = std::move(request.notice);
+  const NoticeCallback notice = request.notice;
   std::shared_ptr<PrefixCache> prefix_cache = request.prefix_cache ? request.prefix_cache : engine_->prefix_cache();
   if (request.options.no_prefix_cache) prefix_cache.reset();
   std::vector<Order> orders(count, check_request(engine_->model(), std::move(request)));

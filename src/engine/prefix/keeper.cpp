@@ -124,7 +124,7 @@ void PrefixKeeper::note_progress(Job& job) {
   if (checkpoints.empty()) return;
   SequenceCache& cache = *job.lane.cache;
   std::ranges::sort(checkpoints, std::greater());
-  checkpoints.erase(std::unique(checkpoints.begin(), checkpoints.end()), checkpoints.end());
+  checkpoints.erase(std::ranges::unique(checkpoints).begin(), checkpoints.end());
   for (; !checkpoints.empty() && checkpoints.back() <= cache.length(); checkpoints.pop_back()) {
     keep(job, checkpoints.back());
   }
