@@ -85,16 +85,16 @@ TEST_P(Combinations, WarmEqualsCold) {
 
 INSTANTIATE_TEST_SUITE_P(
     Engine, Combinations,
-    testing::Combine(testing::Values(Decoding{"Block", Tiny::block, "{}"},
-                                     Decoding{"Rolling", Tiny::block, R"({"decoder": "rolling", "steps": 12})"},
-                                     Decoding{"Sdar", Tiny::masked, "{}"},
-                                     Decoding{"RollingSdar", Tiny::masked, R"({"decoder": "rolling"})"},
-                                     Decoding{"Bd3lm", Tiny::dllm, R"({"masked_loop": "bd3lm", "block_length": 8})"},
-                                     Decoding{"Nemotron", Tiny::nemotron,
-                                              R"({"decoder": "masked", "block_length": 8})"},
-                                     Decoding{"SelfDrafting", Tiny::nemotron,
-                                              R"({"generation_mode": "linear_spec", "block_length": 8})"}),
-                     testing::Values(Device::cpu, Device::cuda)),
+    testing::Combine(
+        testing::Values(Decoding{"Block", Tiny::block, "{}"},
+                        Decoding{"Rolling", Tiny::block, R"({"decoder": "rolling", "steps": 12})"},
+                        Decoding{"Modilify", Tiny::modilify, R"({"steps": 30})"}, Decoding{"Sdar", Tiny::masked, "{}"},
+                        Decoding{"RollingSdar", Tiny::masked, R"({"decoder": "rolling"})"},
+                        Decoding{"Bd3lm", Tiny::dllm, R"({"masked_loop": "bd3lm", "block_length": 8})"},
+                        Decoding{"Nemotron", Tiny::nemotron, R"({"decoder": "masked", "block_length": 8})"},
+                        Decoding{"SelfDrafting", Tiny::nemotron,
+                                 R"({"generation_mode": "linear_spec", "block_length": 8})"}),
+        testing::Values(Device::cpu, Device::cuda)),
     [](const auto& instance) {
       return std::string(std::get<1>(instance.param) == Device::cpu ? "Cpu" : "Cuda") +
              std::get<0>(instance.param).name;

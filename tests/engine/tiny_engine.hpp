@@ -13,7 +13,7 @@ namespace impasto::test {
 inline constexpr int kTinyVocabulary = 1000;
 
 /// The first two have a sliding window and a cap on their logits. Dllm is a masked model with a choice of loops.
-enum class Tiny : uint8_t { causal, block, masked, nemotron, llama, dllm };
+enum class Tiny : uint8_t { causal, block, masked, nemotron, llama, dllm, modilify };
 
 /// A model with random weights, in float32.
 inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device::cpu) {
@@ -27,10 +27,13 @@ inline std::unique_ptr<LoadedModel> load_tiny(Tiny kind, Device device = Device:
   if (kind == Tiny::nemotron) config = R"({"model_type": "nemotron_labs_diffusion", )" + sizes + "}";
   if (kind == Tiny::llama) config = R"({"model_type": "llama", )" + sizes + "}";
   if (kind == Tiny::dllm) config = R"({"model_type": "a2d-qwen3", )" + sizes + "}";
-  if (kind == Tiny::block) {
-    config = R"({"model_type": "diffusion_gemma", "canvas_length": 8, "text_config": {"num_experts": 4,
+  if (kind == Tiny::block || kind == Tiny::modilify) {
+    config = kind == Tiny::block ? R"({"model_type": "diffusion_gemma", )"
+                                 : R"({"model_type": "modilify_mk1", "latent_dim": 32, "latent_num_heads": 2,
+                                       "latent_memory_slots": 4, "latent_num_layers": 1, )";
+    config += R"("canvas_length": 8, "text_config": {"num_experts": 4,
       "top_k_experts": 2, "moe_intermediate_size": 32, )" +
-             gemma + "}}";
+              gemma + "}}";
   }
   return load_random_model(Config::parse(config, "config.json"), {.device = device, .dtype = Precision::float32});
 }
