@@ -7,6 +7,21 @@ namespace {
 
 constexpr size_t kMostPrograms = 64;
 
+/// Whether the GPU takes so long over each kernel that the host stays ahead anyway. It would only idle during a
+/// capture.
+bool outlasts_launches(const Program& program) {
+  constexpr double kProductsPerOp = 2e10;
+  double products = 0;
+  for (const Op& op : program.ops) {
+    if (const auto* linear = std::get_if<LinearOp>(&op)) {
+      products += static_cast<double>(linear->in.elements()) * linear->weight->rows();
+    } else if (const auto* convolve = std::get_if<ConvolveOp>(&op)) {
+      products += static_cast<double>(convolve->out.elements()) * convolve->weight->cols();
+    }
+  }
+  return products > kProductsPerOp * static_cast<double>(program.ops.size());
+}
+
 }  // namespace
 
 Graph capture(Stream& stream, const std::function<void()>& enqueue) {
@@ -39,6 +54,7 @@ void GraphCache::launch(const Program& program, const Geometry& geometry, const 
   });
   if (found == entries_.end()) {
     enqueue();
+    if (outlasts_launches(program)) return;
     if (entries_.size() == kMostPrograms) entries_.pop_back();
     entries_.push_front({geometry, program.inputs, program.ops});
     return;

@@ -1,8 +1,11 @@
 #include "backend/cuda/kernels/linear.hpp"
 
+#include "backend/cuda/alignment.hpp"
+#include "backend/cuda/hopper/product_large.hpp"
 #include "backend/cuda/matrix.hpp"
-#include "backend/cuda/operations.hpp"
+#include "backend/cuda/media_operations.hpp"
 #include "backend/cuda/packed/operations.hpp"
+#include "backend/cuda/product_paths.hpp"
 
 namespace impasto::cuda {
 namespace {
@@ -20,6 +23,15 @@ void multiply_with_blas(const Context& context, const LinearOp& op) {
   finish_linear(context.stream, op, product.out);
 }
 
+/// The tensor, or else a copy whose rows start on packs.
+Tensor aligned(const Context& context, const Tensor& tensor) {
+  if (is_packed(tensor)) return tensor;
+  const Tensor copy =
+      context.scratch.take(tensor.dtype, tensor.rows, round_up(tensor.cols, kPack)).col_slice(0, tensor.cols);
+  enqueue(context, MapOp{.in = tensor, .out = copy});
+  return copy;
+}
+
 }  // namespace
 
 void enqueue(const Context& context, const LinearOp& op) {
@@ -35,6 +47,9 @@ void enqueue(const Context& context, const LinearOp& op) {
   }
   if (suits_few_rows_kernel(device, rest)) {
     multiply_few_rows(context.stream, rest);
+  } else if (suits_large_tiles(context, rest)) {
+    rest.in = aligned(context, rest.in);
+    multiply_large(context.stream, rest, aligned(context, tensor_of(op.weight)));
   } else {
     multiply_with_blas(context, rest);
   }

@@ -1,6 +1,7 @@
 #include "backend/cuda/product_paths.hpp"
 
 #include "backend/cuda/alignment.hpp"
+#include "backend/cuda/hopper/product_large.hpp"
 #include "backend/cuda/matrix.hpp"
 #include "backend/cuda/row_chain.hpp"
 
@@ -25,11 +26,37 @@ bool prefers_blas(const LinearOp& op) {
   return is_dense(op.weight) && is_bare && op.in.rows > kManyRows;
 }
 
+bool has_whole_pairs(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data) % (2 * size_of(tensor.dtype)) == 0 &&
+         (tensor.cols | tensor.stride) % 2 == 0;
+}
+
+/// The share of the chip's time that would go into results, and not into the edges of tiles or a last, partial wave.
+double large_tile_yield(const Device& device, const LinearOp& op) {
+  const int pairs = device.processors / 2;
+  const int64_t tiles = int64_t{ceil_div(op.in.rows, kLargeTileRows)} * ceil_div(op.weight->rows(), kLargeTileRows);
+  return 1.0 * op.in.rows * op.weight->rows() / kLargeTileRows / kLargeTileRows /
+         static_cast<double>(round_up<int64_t>(tiles, pairs));
+}
+
 }  // namespace
+
+bool suits_large_tiles(const Context& context, const LinearOp& op) {
+  constexpr double kLeastYield = 0.75;
+  const Device& device = context.stream.device();
+  if (op.in.rows <= kManyRows || !device.is_hopper || context.dtype == DType::f32 || !is_dense(op.weight) ||
+      !has_whole_pairs(op.out)) {
+    return false;
+  }
+  // The other kernels are several times slower on odd widths.
+  if (!all_packed(tensor_of(op.weight), op.out)) return true;
+  return !prefers_blas(op) && large_tile_yield(device, op) >= kLeastYield;
+}
 
 ProductPath path_of(const Context& context, const LinearOp& op) {
   if (op.in.rows <= kFewRows || (op.in.dtype != DType::f32 && !is_packed(op.in))) return ProductPath::alone;
-  if (suits_tiles(context, op.weight) && is_packed(op.out) && !prefers_blas(op)) return ProductPath::tiles;
+  if (suits_tiles(context, op.weight) && is_packed(op.out) && !prefers_blas(op) && !suits_large_tiles(context, op))
+    return ProductPath::tiles;
   return is_dense(op.weight) && context.dtype != DType::f32 ? ProductPath::blas : ProductPath::alone;
 }
 

@@ -20,6 +20,9 @@ enum class ProductPath : uint8_t {
 ProductPath path_of(const Context& context, const LinearOp& op);
 ProductPath path_of(const Context& context, const ExpertsOp& op);
 
+/// Whether enqueue() does it with multiply_large().
+bool suits_large_tiles(const Context& context, const LinearOp& op);
+
 /// What a prepared input is made from.
 struct ProductInput {
   Tensor in;

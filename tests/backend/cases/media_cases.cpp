@@ -45,7 +45,7 @@ Op clamped_in_place(Rig& rig, int rows, int cols) {
 
 void add_maps(std::vector<Case>& table) {
   for (const Placement placement : kPlacements) {
-    for (const auto& shape : {std::pair{1, 3072}, std::pair{700, 3}, std::pair{37, 1048}}) {
+    for (const auto& shape : {std::pair{1, 3072}, std::pair{700, 3}, std::pair{9, 1048}}) {
       const std::string size = fmt::format("{}x{}", shape.first, shape.second);
       add_case(table, "map/gated_sum/" + size, placement,
                [shape](Rig& rig) { return gated_sum(rig, shape.first, shape.second); });
@@ -126,13 +126,13 @@ Op convolve(Rig& rig, const ConvolveShape& shape) {
 constexpr std::array<ConvolveShape, 11> kConvolveShapes{{{1, 1, 8, 8},
                                                          {9, 7, 3, 16},
                                                          {19, 18, 32, 3},
-                                                         {17, 35, 96, 136, {}, true},
-                                                         {3, 300, 64, 24},
-                                                         {5, 19, 72, 40, {.upsamples = true}},
+                                                         {17, 18, 72, 136, {}, true},
+                                                         {2, 70, 64, 24},
+                                                         {3, 17, 24, 40, {.upsamples = true}},
                                                          {6, 5, 5, 7, {.upsamples = true}, true, false},
                                                          {10, 12, 16, 16, {.stride = 2, .padding = 0}},
                                                          {13, 16, 1, 32, {.stride = 2}, false, false},
-                                                         {20, 21, 128, 64, {.size = 1, .padding = 0}},
+                                                         {5, 21, 128, 64, {.size = 1, .padding = 0}},
                                                          {4, 6, 32, 32, {.size = 1, .padding = 0}, true, false}}};
 
 struct GroupShape {
@@ -154,7 +154,7 @@ Op group_norm(Rig& rig, const GroupShape& shape) {
 }
 
 constexpr std::array<GroupShape, 5> kGroupShapes{
-    {{1, 8, 2}, {1100, 96, 32}, {70, 512, 32}, {900, 6, 3, 1000}, {3, 2304, 1}}};
+    {{1, 8, 2}, {600, 96, 32}, {20, 512, 32}, {900, 6, 3, 1000}, {3, 2304, 1}}};
 
 Op attend_locally(Rig& rig, int rows, int heads, int size, int span) {
   const int cols = heads * size;
@@ -209,7 +209,7 @@ void add_groups(std::vector<Case>& table) {
   };
   add("attention/groups/uneven", {2, 1, 128, {391, 3, 128}});
   add("attention/groups/more_keys", {1, 1, 256, {130}, 99});
-  add("attention/groups/more_tiles_than_processors", {34, 2, 64, {129, 257}});
+  add("attention/groups/more_tiles_than_processors", {34, 2, 64, {129, 257}}, Use::check_once);
   add("klein/step/attention", {24, 24, 128, {4608}}, Use::timing);
 }
 

@@ -19,6 +19,7 @@ constexpr NamedForm kProjection{"rms_bias_narrow", {.norm = NormKind::rms, .bias
 constexpr NamedForm kResidual{"accumulate", {.accumulate = true, .narrow_in = true}};
 constexpr NamedForm kSwiGlu{"rms_gated_silu",
                             {.norm = NormKind::rms, .activation = Activation::silu, .gated = true, .narrow_out = true}};
+constexpr NamedForm kBiasedGeGlu{"bias_gated_gelu", {.bias = true, .activation = Activation::gelu_tanh, .gated = true}};
 
 constexpr std::array<NamedForm, 11> kForms{{
     kPlain,
@@ -31,7 +32,7 @@ constexpr std::array<NamedForm, 11> kForms{{
     {"layer_bias_gelu",
      {.norm = NormKind::layer, .bias = true, .activation = Activation::gelu_tanh, .narrow_out = true}},
     {"silu", {.activation = Activation::silu, .narrow_in = true}},
-    {"bias_gated_gelu", {.bias = true, .activation = Activation::gelu_tanh, .gated = true}},
+    kBiasedGeGlu,
     {"gated", {.gated = true, .narrow_in = true, .narrow_out = true}},
 }};
 
@@ -96,6 +97,11 @@ void add_tiled_products(std::vector<Case>& table) {
   add(kSwiGlu, {250, 72, 8448});
   add(kProjection, {20, 24, 35000});
   add(kResidual, {24, 9000, 72, Placement::sliced});
+  // Pairs of processors take these.
+  add(kProjection, {520, 330, 264, Placement::sliced});
+  add(kSwiGlu, {513, 12, 2820});
+  add(kResidual, {513, 12, 70});
+  add(kBiasedGeGlu, {513, 12, 130});
 }
 
 void add_stacked_products(std::vector<Case>& table) {

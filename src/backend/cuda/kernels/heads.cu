@@ -1,7 +1,6 @@
 // The operations of towers and image transformers that work head by head.
 
 #include <algorithm>
-#include <bit>
 
 #include "backend/cuda/kernels/common.cuh"
 #include "backend/cuda/media_operations.hpp"
@@ -14,22 +13,16 @@ constexpr int kPerLane = kMostHeadSize / kWarp;
 /// Heads that a group of lanes loads together. They share the turns, which it looks up once.
 constexpr int kHeadsTogether = 4;
 
-/// How a warp shares out heads: `lanes` neighbours take one, each with kPieces pieces of kWidth elements.
-template <int kWidth, int kPieces>
+/// How a warp shares out heads: kLanes neighbours take one, each with pieces of kWidth elements.
+template <int kWidth, unsigned kLanes>
 struct HeadLanes {
-  int lanes;
-
-  __device__ int col(int element) const {
-    return (element / kWidth * lanes + lane_index() % lanes) * kWidth + element % kWidth;
+  __device__ static int col(int element) {
+    return (element / kWidth * kLanes + threadIdx.x % kLanes) * kWidth + element % kWidth;
   }
   /// Where a column of this lane's head is in an array [element][lane].
-  __device__ int place(int col) const {
-    const int piece = col / kWidth;
-    return (piece / lanes * kWidth + col % kWidth) * kWarp + lane_index() / lanes * lanes + piece % lanes;
-  }
-  __device__ float sum(float value) const {
-    for (int distance = lanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
-    return value;
+  __device__ static int place(unsigned col) {
+    const unsigned piece = col / kWidth;
+    return (piece / kLanes * kWidth + col % kWidth) * kWarp + threadIdx.x % kWarp / kLanes * kLanes + piece % kLanes;
   }
 };
 
@@ -41,37 +34,41 @@ struct ElementTurn {
 };
 
 __device__ ElementTurn turn_of(const Turns& turns, int row, int col) {
-  const unsigned distance = turns.pair_distance;
-  const unsigned half_run = col / distance;
-  const int pair = static_cast<int>(half_run / 2 * distance + col % distance);
-  const int sign = half_run % 2 == 0 ? -1 : 1;
-  return {*address<float>(turns.cosines, row, pair), static_cast<float>(sign) * *address<float>(turns.sines, row, pair),
-          col - sign * turns.pair_distance};
+  const int distance = turns.pair_distance;
+  // Exact for numbers this small, and far quicker than dividing integers.
+  const auto half_run = static_cast<int>(__fdividef(static_cast<float>(col) + 0.5F, static_cast<float>(distance)));
+  const int pair = col - ((half_run + 1) >> 1) * distance;
+  const float sine = *address<float>(turns.sines, row, pair);
+  const bool is_first = (half_run & 1) == 0;
+  return {*address<float>(turns.cosines, row, pair), is_first ? -sine : sine,
+          is_first ? col + distance : col - distance};
 }
 
 /// A warp takes some heads of one row; y counts the runs of heads.
-template <int kWidth, int kPieces, int kHeads>
+template <typename In, int kWidth, int kPieces, int kLanes, int kHeads>
 __global__ void __launch_bounds__(kWarps* kWarp)
-    rotate_kernel(const __grid_constant__ RotateOp op, HeadLanes<kWidth, kPieces> share) {
+    rotate_kernel(const __grid_constant__ RotateOp op, int in_size, int out_size) {
+  using Lanes = HeadLanes<kWidth, kLanes>;
   constexpr int kCount = kWidth * kPieces;
   __shared__ float of_warp[kWarps][kCount * kWarp];
   begin_kernel();
   const int row = static_cast<int>(blockIdx.x) * kWarps + warp_index();
   if (row >= op.in.rows) return;
-  const int in_size = op.in.cols / op.heads;
-  const int out_size = op.out.cols / op.heads;
   const auto head_at = [&](int index) {
-    return (static_cast<int>(blockIdx.y) * kHeads + index) * (kWarp / share.lanes) + lane_index() / share.lanes;
+    return (static_cast<int>(blockIdx.y) * kHeads + index) * (kWarp / kLanes) + lane_index() / kLanes;
   };
 
-  Floats<kWidth> x[kHeads][kPieces] = {};
+  Floats<kWidth> x[kHeads][kPieces];
   Floats<kWidth> weights[kPieces];
 #pragma unroll
   for (int piece = 0; piece < kPieces; ++piece) {
-    const int col = share.col(piece * kWidth);
+    const int col = Lanes::col(piece * kWidth);
 #pragma unroll
     for (int h = 0; h < kHeads; ++h) {
-      if (head_at(h) < op.heads && col < in_size) x[h][piece] = load<kWidth>(op.in, row, head_at(h) * in_size + col);
+      // Lanes with nothing to load do so anyway, since a branch would keep the loads from being under way together.
+      x[h][piece] =
+          load<kWidth>(address<In>(op.in, row, min(head_at(h), op.heads - 1) * in_size + min(col, in_size - kWidth)));
+      if (col >= in_size) x[h][piece] = {};
     }
     weights[piece] = load_or<kWidth>(op.norm.weight, 0, col, 1);
   }
@@ -80,9 +77,9 @@ __global__ void __launch_bounds__(kWarps* kWarp)
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     if (!is_turned) break;
-    turns[i].partner = share.col(i);
-    if (share.col(i) < in_size) turns[i] = turn_of(op.turns, row, share.col(i));
-    turns[i].partner = share.place(turns[i].partner);
+    turns[i].partner = Lanes::col(i);
+    if (Lanes::col(i) < in_size) turns[i] = turn_of(op.turns, row, Lanes::col(i));
+    turns[i].partner = Lanes::place(turns[i].partner);
   }
 
   float* staged = of_warp[warp_index()];
@@ -92,7 +89,9 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     float squares = 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) squares += element(i) * element(i);
-    const float gain = op.norm.enabled ? rsqrtf(share.sum(squares) / static_cast<float>(in_size) + op.norm.epsilon) : 1;
+    const float gain =
+        op.norm.enabled ? rsqrtf(__fdividef(warp_sum<kLanes>(squares), static_cast<float>(in_size)) + op.norm.epsilon)
+                        : 1;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) element(i) *= gain * weights[i / kWidth][i % kWidth];
     if (is_turned) {
@@ -106,7 +105,7 @@ __global__ void __launch_bounds__(kWarps* kWarp)
     }
 #pragma unroll
     for (int piece = 0; piece < kPieces; ++piece) {
-      const int col = share.col(piece * kWidth);
+      const int col = Lanes::col(piece * kWidth);
       if (head_at(h) < op.heads && col < out_size) store(op.out, row, head_at(h) * out_size + col, x[h][piece]);
     }
   }
@@ -139,22 +138,33 @@ __global__ void local_attention_kernel(const __grid_constant__ LocalAttentionOp 
   for (int col = lane_index(); col < size; col += kWarp) store_one(op.out, row, first + col, sums[col] / total);
 }
 
-template <int kWidth, int kPieces, int kHeads>
-void rotate(Stream& stream, const RotateOp& op, int lanes) {
-  const dim3 blocks(ceil_div(op.in.rows, kWarps), ceil_div(op.heads, kHeads * kWarp / lanes));
-  stream.launch(rotate_kernel<kWidth, kPieces, kHeads>, {blocks, kWarps * kWarp}, op, {lanes});
+template <typename In>
+void rotate(Stream& stream, const RotateOp& op) {
+  const int in_size = op.in.cols / op.heads;
+  const int out_size = op.out.cols / op.heads;
+  const auto launch = [&](auto kernel, int warp_heads) {
+    const dim3 blocks(ceil_div(op.in.rows, kWarps), ceil_div(op.heads, warp_heads));
+    stream.launch(kernel, {blocks, kWarps * kWarp}, op, in_size, out_size);
+  };
+  const int packs = std::max(in_size, out_size) / kPack;
+  if (!all_packed(op.in, op.norm.weight, op.out) || (in_size | out_size) % kPack != 0 || packs > kWarp) {
+    launch(rotate_kernel<In, 1, kPerLane, kWarp, 1>, 1);
+  } else if (packs > kWarp / 2) {
+    launch(rotate_kernel<In, kPack, 1, kWarp, kHeadsTogether>, kHeadsTogether);
+  } else {
+    launch(rotate_kernel<In, kPack, 1, kWarp / 2, kHeadsTogether>, 2 * kHeadsTogether);
+  }
 }
 
 }  // namespace
 
 void enqueue(const Context& context, const RotateOp& op) {
-  const int in_size = op.in.cols / op.heads;
-  const int out_size = op.out.cols / op.heads;
-  const int packs = std::max(in_size, out_size) / kPack;
-  if (all_packed(op.in, op.norm.weight, op.out) && (in_size | out_size) % kPack == 0 && packs <= kWarp) {
-    rotate<kPack, 1, kHeadsTogether>(context.stream, op, static_cast<int>(std::bit_ceil(static_cast<unsigned>(packs))));
+  if (op.in.dtype == DType::bf16) {
+    rotate<bf16>(context.stream, op);
+  } else if (op.in.dtype == DType::f16) {
+    rotate<f16>(context.stream, op);
   } else {
-    rotate<1, kPerLane, 1>(context.stream, op, kWarp);
+    rotate<float>(context.stream, op);
   }
 }
 
