@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include "core/error.hpp"
 #include "core/stopwatch.hpp"
@@ -32,6 +33,9 @@ class Drawing {
     if (!request.noise.empty() && (request.noise.size() != values || !are_finite(request.noise))) {
       fail(ErrorKind::invalid_argument, "the noise must be {} finite values for this size; there are {}", values,
            request.noise.size());
+    }
+    if (request.noise.empty()) {
+      noise_ = std::async(make_noise, plan.seed, static_cast<int>(scene_.size.pixels()), denoiser_.channels());
     }
     space_.start(request.check);
   }
@@ -71,10 +75,7 @@ class Drawing {
   /// Euler's method. One recording serves every step, which differ only in two small tensors.
   std::vector<float> denoise(std::vector<Timing>* phases) {
     const int channels = denoiser_.channels();
-    const Tensor latents =
-        space_.keep(request_.noise.empty() ? make_noise(plan_.seed, static_cast<int>(scene_.size.pixels()), channels)
-                                           : request_.noise,
-                    channels);
+    const Tensor latents = space_.keep(noise_.valid() ? noise_.get() : request_.noise, channels);
     const Tensor time = space_.keep(DType::f32, 1, static_cast<int>(denoiser_.time_features(1).size()));
     const Tensor strides = space_.keep(DType::f32, 2, channels);
     const auto [prompted, unprompted] = denoiser_.record(space_, scene_, latents, time);
@@ -150,6 +151,7 @@ class Drawing {
   const Request& request_;
   const Plan& plan_;
   Scene scene_;
+  std::future<std::vector<float>> noise_;  ///< Made while the text is read.
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/random.hpp"
+#include "models/media_pass.hpp"
 
 namespace impasto::image {
 namespace {
@@ -37,6 +38,23 @@ uint8_t to_level(float value) {
   return static_cast<uint8_t>(std::clamp(value / 2 + 0.5F, 0.0F, 1.0F) * 255 + kRounder - kRounder);
 }
 
+/// A few lines at a time, which stay in cache on their way to bytes.
+Image download_picture(const Workspace& space, const Plane& plane) {
+  constexpr int kPixels = 1 << 15;
+  const Tensor& all = plane.pixels;
+  Image picture{plane.width, plane.height(), std::vector<uint8_t>(all.elements())};
+  auto next = picture.rgb.begin();
+  std::vector<float> values;
+  for (int first = 0; first < all.rows; first += kPixels) {
+    const Tensor part = all.row_slice(first, std::min(kPixels, all.rows - first));
+    values.resize(part.elements());
+    space.backend().download(values.data(), part.data, values.size() * sizeof(float));
+    require_finite(values);
+    next = std::transform(values.begin(), values.end(), next, [](float value) { return to_level(value); });
+  }
+  return picture;
+}
+
 }  // namespace
 
 std::vector<float> make_noise(uint64_t seed, int tokens, int channels) {
@@ -60,30 +78,33 @@ std::vector<float> make_noise(uint64_t seed, int tokens, int channels) {
 }
 
 std::vector<float> to_tokens(Workspace& space, const Vae& vae, PatchOrder order, const Image& picture) {
-  Vae::Grid pixels{picture.width, picture.height, std::vector<float>(picture.rgb.size())};
-  std::ranges::transform(picture.rgb, pixels.values.begin(),
+  std::vector<float> pixels(picture.rgb.size());
+  std::ranges::transform(picture.rgb, pixels.begin(),
                          [](uint8_t level) { return static_cast<float>(level) / 255 * 2 - 1; });
-  const Vae::Grid latents = vae.encode(space.backend(), space.pass(), pixels);
-  std::vector<float> tokens(latents.values.size());
-  for_each_value({latents.width / 2, latents.height / 2}, vae.latent_channels(), order,
+  Pass& pass = space.pass();
+  begin_without_tokens(pass);
+  const Plane encoded = vae.encode(pass, {table(pass, pixels, 3), picture.width});
+  space.run();
+  const std::vector<float> latents = space.download(encoded.pixels);
+  std::vector<float> tokens(latents.size());
+  for_each_value({encoded.width / 2, encoded.height() / 2}, vae.latent_channels(), order,
                  [&](size_t value, int channel, size_t latent) {
-                   tokens[value] =
-                       (latents.values[latent] - vae.patch_means()[channel]) / vae.patch_deviations()[channel];
+                   tokens[value] = (latents[latent] - vae.patch_means()[channel]) / vae.patch_deviations()[channel];
                  });
   return tokens;
 }
 
 Image to_picture(Workspace& space, const Vae& vae, PatchOrder order, std::span<const float> tokens, ImageSize size) {
   require_finite(tokens);
-  Vae::Grid latents{2 * size.width, 2 * size.height, std::vector<float>(tokens.size())};
+  std::vector<float> latents(tokens.size());
   for_each_value(size, vae.latent_channels(), order, [&](size_t value, int channel, size_t latent) {
-    latents.values[latent] = tokens[value] * vae.patch_deviations()[channel] + vae.patch_means()[channel];
+    latents[latent] = tokens[value] * vae.patch_deviations()[channel] + vae.patch_means()[channel];
   });
-  const Vae::Grid pixels = vae.decode(space.backend(), space.pass(), latents);
-  require_finite(pixels.values);
-  Image picture{pixels.width, pixels.height, std::vector<uint8_t>(pixels.values.size())};
-  std::ranges::transform(pixels.values, picture.rgb.begin(), to_level);
-  return picture;
+  Pass& pass = space.pass();
+  begin_without_tokens(pass);
+  const Plane decoded = vae.decode(pass, {table(pass, latents, vae.latent_channels()), 2 * size.width});
+  space.run();
+  return download_picture(space, decoded);
 }
 
 }  // namespace impasto::image

@@ -138,29 +138,22 @@ class Vae::Coder {
       : Coder(root, root / (design.encodes() ? "encoder" : "decoder"), design) {}
 
   /// Returns the first `channels` of the result.
-  Grid run(Backend& backend, Pass& pass, const Grid& in, int channels) const {
-    begin_without_tokens(pass);
+  Plane operator()(Pass& pass, Plane x, int channels) const {
     pass.phase("autoencoder convolutions");
-    const PlaneRoom room(pass, room_for(in));
-    Plane x{table(pass, in.values, inputs_), in.width};
+    const PlaneRoom room(pass, room_for(x));
     if (before_) x = (*before_)(pass, x);
     x = room.convolve(pass, conv_in_, x);
     for (const Block& block : blocks_) x = block(pass, room, x);
     conv_norm_out_.write(pass, x.pixels, Activation::silu, x.pixels);
     x = conv_out_(pass, x);
     if (after_) x = (*after_)(pass, x);
-    const Tensor result = channels < x.pixels.cols ? map(pass, {.in = x.pixels.col_slice(0, channels)}) : x.pixels;
-
-    backend.run(pass.program(), {});
-    Grid out{x.width, x.height(), std::vector<float>(result.elements())};
-    backend.download(out.values.data(), result.data, out.values.size() * sizeof(float));
-    return out;
+    if (channels < x.pixels.cols) x.pixels = map(pass, {.in = x.pixels.col_slice(0, channels)});
+    return x;
   }
 
  private:
   Coder(const Weights& root, const Weights& coder, const Design& design)
-      : inputs_(design.inputs),
-        conv_in_(coder / "conv_in", design.widths.front(), design.inputs),
+      : conv_in_(coder / "conv_in", design.widths.front(), design.inputs),
         blocks_(load_blocks(coder, design)),
         conv_norm_out_(coder / "conv_norm_out", design.widths.back(), design.groups),
         conv_out_(coder / "conv_out", design.outputs, design.widths.back()) {
@@ -172,10 +165,10 @@ class Vae::Coder {
     }
   }
 
-  size_t room_for(const Grid& in) const {
+  size_t room_for(const Plane& in) const {
     size_t most = 0;
     int width = in.width;
-    int height = in.height;
+    int height = in.height();
     for (const Block& block : blocks_) {
       const size_t pixels = static_cast<size_t>(width) * height;
       for (const Resnet& resnet : block.resnets) most = std::max(most, resnet.room(pixels));
@@ -189,7 +182,6 @@ class Vae::Coder {
     return most;
   }
 
-  int inputs_;
   std::optional<Convolution> before_;
   Convolution conv_in_;
   std::vector<Block> blocks_;
@@ -221,13 +213,11 @@ Vae::Vae(const Config& config, const Weights& root, bool encodes)
 
 Vae::~Vae() = default;
 
-Vae::Grid Vae::decode(Backend& backend, Pass& pass, const Grid& latents) const {
-  return decoder_->run(backend, pass, latents, kColors);
-}
+Plane Vae::decode(Pass& pass, const Plane& latents) const { return (*decoder_)(pass, latents, kColors); }
 
-Vae::Grid Vae::encode(Backend& backend, Pass& pass, const Grid& picture) const {
+Plane Vae::encode(Pass& pass, const Plane& picture) const {
   if (!encoder_) fail(ErrorKind::internal, "the autoencoder was loaded without its encoder");
-  return encoder_->run(backend, pass, picture, latent_channels_);
+  return (*encoder_)(pass, picture, latent_channels_);
 }
 
 }  // namespace impasto

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "models/weights.hpp"
+#include "models/convolution.hpp"
 
 namespace impasto {
 
@@ -12,13 +12,6 @@ class Config;
 /// FLUX.2's autoencoder, diffusers' AutoencoderKLFlux2. It works on whole pictures, with no tiles.
 class Vae {
  public:
-  /// On the host: line after line of pixels, each with all its channels.
-  struct Grid {
-    int width = 0;
-    int height = 0;
-    std::vector<float> values;
-  };
-
   /// Without `encodes`, the encoder's tensors are ignored. The store must outlive it.
   Vae(const Config& config, const Weights& root, bool encodes);
   Vae(const Vae&) = delete;
@@ -32,10 +25,10 @@ class Vae {
   const std::vector<float>& patch_means() const { return patch_means_; }
   const std::vector<float>& patch_deviations() const { return patch_deviations_; }
 
-  /// RGB, about -1 to 1. These two record and run passes of their own on `pass`, which belongs to `backend`.
-  Grid decode(Backend& backend, Pass& pass, const Grid& latents) const;
-  /// The mean latents of RGB from -1 to 1, whose sides are multiples of scale().
-  Grid encode(Backend& backend, Pass& pass, const Grid& picture) const;
+  /// Records the way to RGB of about -1 to 1. Inputs and results are f32, and results are dense.
+  Plane decode(Pass& pass, const Plane& latents) const;
+  /// Records the way back to mean latents, from a picture whose sides are multiples of scale().
+  Plane encode(Pass& pass, const Plane& picture) const;
 
  private:
   class Coder;

@@ -1,1 +1,2 @@
+impasto_tests(models impasto_models)
 impasto_test_program(modilify_probe SOURCES modilify_probe.cpp LIBRARIES impasto_engine)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from diffusers import AutoencoderKLFlux2
 
 DESIGNS = {
     "usual": {"block_out_channels": (8, 16, 24, 24)},
@@ -25,8 +24,9 @@ DESIGNS = {
 
 @pytest.fixture(scope="module", params=DESIGNS)
 def saved(request, tmp_path_factory):
+    diffusers = pytest.importorskip("diffusers", reason="diffusers is the oracle")
     torch.manual_seed(0)
-    model = AutoencoderKLFlux2(latent_channels=8, norm_num_groups=2, **DESIGNS[request.param]).eval()
+    model = diffusers.AutoencoderKLFlux2(latent_channels=8, norm_num_groups=2, **DESIGNS[request.param]).eval()
     for parameter in model.parameters():
         if parameter.ndim == 1:  # Norms start as the identity, which would hide a mix-up.
             parameter.data += 0.2 * torch.randn_like(parameter)

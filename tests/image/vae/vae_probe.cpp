@@ -10,6 +10,7 @@
 #include "checkpoint/weight_files.hpp"
 #include "core/config.hpp"
 #include "image/vae.hpp"
+#include "models/media_pass.hpp"
 
 namespace impasto {
 namespace {
@@ -25,12 +26,18 @@ int probe(const std::vector<std::string>& arguments) {
   const Vae vae(Config::load(folder / "config.json"), Weights(store), encodes);
   store.finish();
 
-  Vae::Grid in{std::stoi(arguments.at(4)), std::stoi(arguments.at(5))};
-  in.values.resize(static_cast<size_t>(in.width) * in.height * (encodes ? 3 : vae.latent_channels()));
-  if (std::fread(in.values.data(), sizeof(float), in.values.size(), stdin) != in.values.size()) return 2;
+  const int width = std::stoi(arguments.at(4));
+  const int channels = encodes ? 3 : vae.latent_channels();
+  std::vector<float> values(std::stoul(arguments.at(5)) * width * channels);
+  if (std::fread(values.data(), sizeof(float), values.size(), stdin) != values.size()) return 2;
   Pass pass(*backend);
-  const Vae::Grid out = encodes ? vae.encode(*backend, pass, in) : vae.decode(*backend, pass, in);
-  return std::fwrite(out.values.data(), sizeof(float), out.values.size(), stdout) == out.values.size() ? 0 : 2;
+  begin_without_tokens(pass);
+  const Plane in{table(pass, values, channels), width};
+  const Tensor out = (encodes ? vae.encode(pass, in) : vae.decode(pass, in)).pixels;
+  backend->run(pass.program(), {});
+  values.resize(out.elements());
+  backend->download(values.data(), out.data, values.size() * sizeof(float));
+  return std::fwrite(values.data(), sizeof(float), values.size(), stdout) == values.size() ? 0 : 2;
 }
 
 }  // namespace
