@@ -1,6 +1,7 @@
 #include "image/latents.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -32,10 +33,12 @@ void require_finite(std::span<const float> values) {
   fail(ErrorKind::device, "the model's numbers overflowed; use --dtype bfloat16 or float32, or less guidance");
 }
 
-/// Exact from 0 to 255, with ties to even, and several times as fast as a call of nearbyint.
+/// Rounds ties to even. Adding 2^23 leaves the level in the low bits, where it can be clamped with no branch.
 uint8_t to_level(float value) {
   constexpr float kRounder = 0x1p23F;
-  return static_cast<uint8_t>(std::clamp(value / 2 + 0.5F, 0.0F, 1.0F) * 255 + kRounder - kRounder);
+  constexpr auto kBlack = std::bit_cast<int32_t>(kRounder);
+  const auto bits = std::bit_cast<int32_t>((value / 2 + 0.5F) * 255 + kRounder);
+  return static_cast<uint8_t>(std::clamp(bits, kBlack, kBlack + 255));
 }
 
 /// A few lines at a time, which stay in cache on their way to bytes.
