@@ -143,6 +143,37 @@ std::vector<Listed> list_pages(const fs::path& folder) {
   return pages;
 }
 
+uint64_t bytes_of(std::span<const Listed> pages) {
+  uint64_t total = 0;
+  for (const Listed& page : pages) total += page.bytes;
+  return total;
+}
+
+/// Returns the size of those that are left.
+uint64_t remove_oldest(std::vector<Listed> pages, uint64_t most) {
+  uint64_t total = bytes_of(pages);
+  std::ranges::sort(pages, {}, &Listed::used);
+  for (auto page = pages.begin(); total > most; ++page) {
+    unlink(page->path.c_str());
+    total -= page->bytes;
+  }
+  return total;
+}
+
+void give_up_a_tenth(const fs::path& folder) {
+  const std::vector<Listed> pages = list_pages(folder);
+  remove_oldest(pages, bytes_of(pages) / 10 * 9);
+}
+
+/// A cache must not be what fills a disk.
+bool has_space_to_spare(const fs::path& folder, uint64_t bytes) {
+  constexpr uint64_t kMostReserve = 1'000'000'000;
+  std::error_code unknown;
+  const fs::space_info disk = space(folder, unknown);
+  return unknown || disk.capacity == 0 ||
+         disk.available >= bytes + std::min<uint64_t>(kMostReserve, disk.capacity / 20);
+}
+
 }  // namespace
 
 PageFiles::PageFiles(const fs::path& folder, uint64_t limit)
@@ -190,10 +221,13 @@ bool PageFiles::read(const PageName& name, std::span<std::byte> page) const {
 
 bool PageFiles::write(const PageName& name, std::span<const std::byte> page, Time used) {
   if (access(folder_.c_str(), F_OK) != 0) make_folder(folder_);  // removing it is the way to empty it
+  if (!has_space_to_spare(folder_, page.size())) give_up_a_tenth(folder_);
+  if (!has_space_to_spare(folder_, page.size())) return false;
   const Header header = header_of(name, page);
   Part part(folder_, name.key);
   const Descriptor& file = part.file();
   if (!file || !move_all(::write, file, std::as_bytes(std::span(&header, 1))) || !move_all(::write, file, page)) {
+    if (errno == ENOSPC || errno == EDQUOT) give_up_a_tenth(folder_);
     return false;
   }
   futimens(file.get(), times_of(used).data());
@@ -213,15 +247,8 @@ void PageFiles::count_written(uint64_t bytes) {
 
 uint64_t PageFiles::sweep() const {
   std::vector<Listed> pages = list_pages(folder_);
-  uint64_t total = 0;
-  for (const Listed& page : pages) total += page.bytes;
-  if (total <= limit_) return total;
-  std::ranges::sort(pages, {}, &Listed::used);
-  for (auto page = pages.begin(); total > capacity(); ++page) {
-    unlink(page->path.c_str());
-    total -= page->bytes;
-  }
-  return total;
+  const uint64_t total = bytes_of(pages);
+  return total <= limit_ ? total : remove_oldest(std::move(pages), capacity());
 }
 
 }  // namespace impasto

@@ -3,6 +3,21 @@
 #include <algorithm>
 
 namespace impasto {
+namespace {
+
+/// Takes back the promise of the floats that a reply has left behind for packed pages.
+void release_floats(Job& job, PageBudget& budget) {
+  for (size_t track = 0; track < job.tracks.size(); ++track) {
+    const auto has_left = [&](const std::unique_ptr<SequenceCache>& cache) {
+      return !cache || (cache->length() >= job.tracks[track].until && !cache->page(track, 0));
+    };
+    if (job.pages[track].pages == 0 || !has_left(job.lane.cache) || !has_left(job.lane.twin_cache)) continue;
+    budget.release({job.pages[track]});
+    job.pages[track].pages = 0;
+  }
+}
+
+}  // namespace
 
 Batcher::Batcher(LoadedModel& model, std::function<void()> ask_for_pages)
     : model_(&model),
@@ -222,6 +237,7 @@ void Batcher::absorb(Job& job) {
   prefixes_.note_progress(job);
   job.absorb(*scheduler_);
   totals_.generated_tokens += job.results.reply().size() - tokens_before;
+  if (job.has_read_prompt) release_floats(job, budget_);
   if (job.has_read_prompt == had_read_prompt) return;
   totals_.prompt_tokens += job.order.task.prompt_size();
   totals_.cached_tokens += job.results.cached_tokens();

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/error.hpp"
 #include "decode/decoders.hpp"
 #include "engine/engine.hpp"
 
@@ -13,6 +14,23 @@ namespace {
 Order with_constraint(Order order, const ConstraintCache::Lease& constraint) {
   if (constraint) order.task.constraint = constraint->matcher.get();
   return order;
+}
+
+/// A job that ends before the first row would see packed pages has no use for them.
+CacheSettings settle_cache(const Order& order, int lookahead, const CacheShape& shape) {
+  const CacheSettings settings = CacheSettings::from_options(order.task.options);
+  settings.tracks_for(shape);  // what is refused must not depend on the length
+  const int longer_prompt = std::max(order.task.prompt_size(), static_cast<int>(order.negative_prompt.size()));
+  if (longer_prompt + order.max_tokens + lookahead > settings.packed_from) return settings;
+  return {.max_size = settings.max_size};
+}
+
+void warn_of_tiny_folder(PrefixLedger& ledger, std::span<const Track> tracks, Reply& reply) {
+  size_t bytes = 0;
+  for (const Track& track : tracks) bytes += track.kind.bytes;
+  if (ledger.files() == nullptr || ledger.files()->capacity() >= bytes) return;
+  reply.notices.push_back(
+      fmt::format("Warning: cache-dir-size has no room for even one page of {}; raise it", format_bytes(bytes)));
 }
 
 }  // namespace
@@ -32,12 +50,13 @@ Job::Job(Engine& engine, Order checked)
            .may_redraw = order.task.constraint != nullptr || decoder->redraws(),
            .top_count = order.task.options.top_logprobs.value_or(0),
            .media = {engine.model(), order.media.get()}} {
-  const CacheSettings settings = CacheSettings::from_options(order.task.options);
+  const CacheSettings settings = settle_cache(order, decoder->lookahead(), engine.cache_identity().shape);
   tracks = settings.tracks_for(engine.cache_identity().shape);
   scope = engine.cache_identity().scope_of(settings, order.task.options.apc_tenant);
   if (order.prefix_cache && order.prefix_cache->options().enabled) {
     prefix.ledger = order.prefix_cache->ledger();
     prefix.ledger->enrol(engine.shared_from_this());
+    warn_of_tiny_folder(*prefix.ledger, tracks, results.reply());
   }
   if (!order.negative_prompt.empty()) {
     lane.guidance.emplace(order.task.prompt_size(), order.negative_prompt, order.task.options.cfg_scale);

@@ -127,6 +127,9 @@ TEST_F(DiskCache, StaysUnderItsCapAndRemovesNothingElse) {
   restart().generate(request(4, 950));
   EXPECT_LE(pages().size(), 12);
   EXPECT_EQ(cached_tokens(restart(), request(4, 950)), 10 * kPageSlots) << "the beginning of what is too long";
+  options.disk_bytes = 6 * kFileBytes;
+  restart(Tiny::causal).generate(request(6, 950));
+  EXPECT_EQ(cached_tokens(restart(Tiny::causal), request(6, 950)), 7 * kPageSlots) << "and its window";
   for (const fs::path& path : foreign) EXPECT_TRUE(exists(path)) << path;
   EXPECT_FALSE(exists(abandoned));
 }
@@ -151,6 +154,17 @@ TEST_F(DiskCache, AFolderThatFailsCostsNoReply) {
   EXPECT_TRUE(refuses([&] { restart(); }, {"cannot make the cache folder", "some/cache"}));
   options.enabled = false;
   EXPECT_TRUE(refuses([&] { restart(); }, {"prefix cache is off"}));
+  options = {.disk_bytes = 1};
+  EXPECT_TRUE(refuses([&] { restart(); }, {"cache-dir-size applies only with cache-dir"}));
+}
+
+TEST_F(DiskCache, ACapBelowOnePageGetsAWarning) {
+  options.disk_bytes = kPageBytes;
+  Request asked = request(1, 10);
+  std::string heard;
+  asked.notice = [&](std::string_view notice) { heard = notice; };
+  restart().generate(asked);
+  EXPECT_NE(heard.find("cache-dir-size"), std::string::npos);
 }
 
 }  // namespace

@@ -130,6 +130,21 @@ TEST(PrefixCache, StaysUnderItsCapByForgettingWhatWasUsedLeastRecently) {
   EXPECT_EQ(cached_tokens(model, request(2, 100)), 0);
 }
 
+TEST(PrefixCache, KeepsTheBeginningOfAPromptThatExceedsItsCap) {
+  for (const auto& [kind, pages] : {std::pair(Tiny::causal, 7), {Tiny::llama, 5}}) {
+    const Model model = cached_model(kind, {.memory_bytes = 10 * kPageBytes});
+    model.generate(request(1, 900));
+    for (int again = 0; again < 2; ++again) EXPECT_EQ(cached_tokens(model, request(1, 900)), pages * kPageSlots);
+  }
+}
+
+TEST(PrefixCache, ItsDefaultCapHoldsTheLargestSequence) {
+  const Model model = model_of(load_with_pages(32, Tiny::causal), {});
+  model.generate(request(1, 900));
+  model.generate(request(2, 10));
+  EXPECT_EQ(cached_tokens(model, request(1, 900)), 899);
+}
+
 TEST(PrefixCache, GivesUpPagesWhenTheyAreTakenAndNotWhenTheyArePromised) {
   const Model model = model_of(load_with_pages(16, Tiny::llama), {.memory_bytes = 1 << 30});  // 8 of two layers
   model.generate(request(1, 200));
@@ -211,6 +226,18 @@ TEST(CacheSettings, PackedPagesAreBudgetedAndFloatsAreFreed) {
   set_options(asked.options, R"({"kv_bits": 3.5, "quantized_kv_start": 100})");
   constexpr size_t kPackedPage = size_t{2} * 2 * kPageSlots * (8 + 8 + 2 * 2);  // layers, heads, codes and lengths
   EXPECT_EQ(cache_bytes(model, asked).second, 15 * kPackedPage);
+
+  const Generation past_floats = model.stream(asked);
+  for (int pass = 0; pass < 30; ++pass) model.engine()->advance();
+  EXPECT_EQ(model.metrics().reserved_cache_bytes, 15 * kPackedPage);
+}
+
+TEST(CacheSettings, AReplyThatEndsBeforeThePackingStartsHasOnlyFloats) {
+  const Model model = cached_model(Tiny::llama);
+  Request asked = request(1, 100);
+  set_options(asked.options, R"({"kv_bits": 3.5})");
+  EXPECT_EQ(cache_bytes(model, asked).second, (2 + 1) * 2 * kPageBytes) << "with the cache's copy of the prompt's end";
+  EXPECT_EQ(cached_tokens(model, request(1, 100)), 99);
 }
 
 TEST(CacheSettings, WindowsAndTurboQuantsLastLayerStayFloats) {

@@ -25,6 +25,27 @@ void describe_prompt(Job& job) {
   if (PageFiles* files = search.ledger->files()) search.disk.emplace(*files, job.scope, search.entries);
 }
 
+/// Of the pages that are kept of a sequence of this length.
+size_t kept_bytes(std::span<const Track> tracks, int length) {
+  size_t bytes = 0;
+  for (const Track& track : tracks) {
+    for (int page = 0; page < pages_for(length); ++page) {
+      bytes += track.needs(page, length - kRollback, length) ? track.kind.bytes : 0;
+    }
+  }
+  return bytes;
+}
+
+/// Without the last pages of a window the rest is of no use. So of a prompt that is too long for a limit, the beginning
+/// must be kept as the job passes it.
+void add_checkpoint_within(uint64_t limit, Job& job) {
+  PrefixSearch& search = job.prefix;
+  auto length = static_cast<int>(search.entries.size());
+  while (kept_bytes(job.tracks, length) > limit)
+    length = last_cut(search.entries, (length - 1) / kPageSlots * kPageSlots);
+  search.checkpoints.push_back(length);
+}
+
 bool is_waiting(const PrefixSearch& search) {
   return search.leader != nullptr && std::ranges::count(search.leader->prefix.checkpoints, search.awaited) > 0;
 }
@@ -103,6 +124,9 @@ void PrefixKeeper::resume(Job& job) {
   job.lane.cache->resume(*search.offers, search.found);
   search.is_over = true;
   search.checkpoints.push_back(length);
+  const uint64_t memory_bytes = search.ledger->options().memory_bytes;
+  if (memory_bytes > 0) add_checkpoint_within(memory_bytes, job);
+  if (const PageFiles* files = search.ledger->files()) add_checkpoint_within(files->capacity(), job);
   // Two prompts have parted here, and no window's pages were left. A third is likely to come.
   const int parting = search.offers->matched();
   if (parting >= search.found + kLeastGain && parting < length - kRollback) search.checkpoints.push_back(parting);
@@ -147,14 +171,24 @@ void PrefixKeeper::clear() {
   }
 }
 
-size_t PrefixKeeper::usual_limit() const { return budget_->limit() / 4; }
+/// The pools have had to grow to the largest sequence anyway, so keeping that one takes no more memory.
+size_t PrefixKeeper::usual_limit() const {
+  size_t room = budget_->limit();
+  // Weights that are mapped from their files count as free memory, but must not be pushed out.
+  const Placement& placement = model_->placement;
+  if (!placement.is_on_gpu && placement.memory_budget == 0) room -= std::min<size_t>(room, model_->info.weight_bytes);
+  return std::max(room / 4, largest_bytes_ + largest_bytes_ / 4);
+}
 
 void PrefixKeeper::keep(Job& job, int length) {
   if (length == 0) return;
   const std::shared_ptr<PrefixLedger>& ledger = job.prefix.ledger;
-  const uint64_t limit = ledger->options().memory_bytes;
-  shelves_.insert(ledger, job.scope, *job.lane.cache, length, limit > 0 ? limit : usual_limit());
-  if (ledger->files() != nullptr) save(job, length);
+  const size_t bytes = kept_bytes(job.tracks, length);
+  largest_bytes_ = std::max(largest_bytes_, bytes);
+  const uint64_t limit = ledger->options().memory_bytes > 0 ? ledger->options().memory_bytes : usual_limit();
+  if (bytes <= limit) shelves_.insert(ledger, job.scope, *job.lane.cache, length, limit);
+  const PageFiles* files = ledger->files();
+  if (files != nullptr && bytes <= files->capacity() && writer_.waiting_bytes() <= usual_limit()) save(job, length);
 }
 
 void PrefixKeeper::save(Job& job, int length) {
@@ -163,14 +197,11 @@ void PrefixKeeper::save(Job& job, int length) {
   const PageFiles& files = *search.ledger->files();
   const PageChain chain(job.scope, cache.entries().first(length));
   const bool trusts_files = !search.disk || !search.disk->has_failed();  // damage seldom stops at one
-  uint64_t total = 0;
   for (int page = 0; page < pages_for(length); ++page) {
     for (uint32_t index = 0; index < job.tracks.size(); ++index) {
       const Track& track = job.tracks[index];
       PagePool::Page held = cache.page(index, page);
       if (!held || !track.needs(page, length - kRollback, length)) continue;
-      total += track.kind.bytes;
-      if (total > files.capacity() || writer_.waiting_bytes() > usual_limit()) return;
       if (track.is_lasting() && page < search.saved / kPageSlots && page < length / kPageSlots) continue;
       // A later page counts as older, so that none outlasts those that it depends on.
       const PageFiles::Time used = search.began - std::chrono::microseconds(page);

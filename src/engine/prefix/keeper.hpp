@@ -45,6 +45,7 @@ class PrefixKeeper {
   PrefixShelves shelves_;
   DiskWriter writer_;
   uint64_t disk_tokens_ = 0;
+  size_t largest_bytes_ = 0;  // of any sequence so far
 };
 
 }  // namespace impasto

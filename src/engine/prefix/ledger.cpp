@@ -5,6 +5,9 @@
 namespace impasto {
 
 PrefixLedger::PrefixLedger(const PrefixCacheOptions& options) : options_(options) {
+  if (options.directory.empty() && options.disk_bytes != PrefixCacheOptions().disk_bytes) {
+    fail(ErrorKind::invalid_argument, "cache-dir-size applies only with cache-dir; name a folder, or leave it out");
+  }
   if (options.directory.empty()) return;
   if (!options.enabled) {
     fail(ErrorKind::invalid_argument, "a cache folder has no use while the prefix cache is off; drop one of the two");
