@@ -16,7 +16,7 @@ _Pixels = tuple[int, int, bytes]
 
 # What transformers' processors return for each kind: the main array, the grid that may divide it, and the others.
 _READY_MADE = {
-    MediaKind.image: ("pixel_values", "image_grid_thw", "pixel_attention_mask", "image_position_ids"),
+    MediaKind.image: ("pixel_values", "image_grid_thw", "pixel_attention_mask", "image_position_ids", "rows", "cols"),
     MediaKind.video: ("pixel_values_videos", "video_grid_thw", "video_position_ids", "second_per_grid_ts"),
     MediaKind.audio: ("input_features", "", "input_features_mask"),
 }
@@ -109,7 +109,7 @@ def list_videos(value: object) -> list[Any]:
 
 
 def _take_ready_made(kind: MediaKind, keywords: dict[str, Any]) -> list[Media]:
-    """One medium for each row of the grid, or else for each index of the first axis."""
+    """One medium for each row of the grid, or count of frames, or else for each index of the first axis."""
     main, grid, *_ = names = _READY_MADE[kind]
     given = {name: keywords.pop(name, None) for name in names}
     arrays = {name: np.atleast_1d(_to_array(value, name)) for name, value in given.items() if value is not None}
@@ -119,7 +119,10 @@ def _take_ready_made(kind: MediaKind, keywords: dict[str, Any]) -> list[Media]:
         raise InvalidArgumentError(f"{min(arrays)} needs {main} beside it")
     count = len(arrays.get(grid, arrays[main]))
     pieces = {name: np.array_split(array, count) for name, array in arrays.items()}
-    if grid in arrays:
+    if kind == MediaKind.video and (frames := keywords.pop("num_frames_per_video", None)) is not None:
+        ends = np.cumsum(_to_array(frames, "num_frames_per_video"), dtype=int)
+        count, pieces = len(ends), {name: np.split(array, ends[:-1]) for name, array in arrays.items()}
+    elif grid in arrays:
         pieces[main] = np.split(arrays[main], np.cumsum(arrays[grid].reshape(count, -1).prod(1), dtype=int)[:-1])
     return [
         Media.from_arrays(

@@ -56,3 +56,9 @@ def test_a_vision_cache_of_ones_own(api, loaded):
     replies = [api.generate(*loaded, prompt, each, vision_cache=cache, **QUESTION) for each in pictures]
     assert [each.statistics["encoded_media"] for each in replies] == [1, 0, 1, 1]
     assert len(cache) == 1
+
+
+def test_an_option_for_another_kind_of_medium_gets_a_notice(api, loaded, caplog):
+    prompt = api.apply_chat_template(loaded[1], None, "What?", num_images=1)
+    api.generate(*loaded, prompt, PIXELS, fps=1, resize_shape=32, **QUESTION)
+    assert [message.split()[0] for message in caplog.messages if "no effect" in message] == ["fps"]

@@ -156,6 +156,16 @@ def test_ready_made_arrays(impasto, checkpoints, media, name):
         assert_close(ours["logprobs"], checkpoint.logprobs(inputs, ours["token_ids"]))
 
 
+@pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "gemma4 small"])
+def test_python_takes_the_processors_output_whole(api, checkpoints, media, name):
+    checkpoint, video = checkpoints[name], video_for(name, media)
+    sounds = [media.sound, media.blip] if name in GEMMA else []
+    inputs = process(checkpoint.processor, [turn(media.wide, video, media.small, video, *sounds, "Well?")])
+    loaded = api.load(checkpoint.folder, device="cpu", dtype="float32")
+    ours = api.generate(*loaded, **inputs, max_tokens=2, logprobs=True)
+    assert_close(ours.logprobs, checkpoint.logprobs(inputs, ours.token_ids)[-1])
+
+
 @pytest.mark.parametrize("name", ["qwen2.5", "qwen3"])
 def test_qwens_options(impasto, checkpoints, media, name):
     checkpoint, video = checkpoints[name], media.video.taking([0, 5, 11, 16])

@@ -34,8 +34,16 @@ void check_ready_made(const GenerationOptions& options) {
   }
 }
 
-[[noreturn]] void refuse_length(const LoadedModel& model, int64_t tokens) {
-  const std::vector<std::string_view> known = model.text->media_processor()->options();
+bool bears_on_any(std::string_view option, std::span<const Media> media) {
+  const auto has = [&](MediaKind kind) { return std::ranges::count(media, kind, &Media::kind) > 0; };
+  if (option == "fps") return has(MediaKind::video);
+  const bool is_for_pictures = option == "resize_shape" || option == "do_image_splitting";
+  return has(MediaKind::image) || (!is_for_pictures && has(MediaKind::video));
+}
+
+[[noreturn]] void refuse_length(const LoadedModel& model, std::span<const Media> media, int64_t tokens) {
+  std::vector<std::string_view> known = model.text->media_processor()->options();
+  std::erase_if(known, [&](std::string_view option) { return !bears_on_any(option, media); });
   fail(ErrorKind::invalid_argument,
        "with its media the prompt has at least {} tokens, but the model's context holds {}, the reply included; give "
        "fewer media{}{}",
@@ -51,7 +59,7 @@ std::vector<PlacedMedium> plan_media(const LoadedModel& model, std::span<const M
     if (is_ready_made(medium)) check_ready_made(options);
     planned.push_back({medium, model.text->media_processor()->plan(medium.source(), options)});
     for (const FeatureRun& run : planned.back().plan.runs) rows += run.rows;
-    if (rows >= model.info.context) refuse_length(model, rows);
+    if (rows >= model.info.context) refuse_length(model, media, rows);
   }
   return planned;
 }
@@ -106,6 +114,14 @@ void write_medium(PromptWriter& writer, PlacedMedium& placed, Token filler) {
 
 }  // namespace
 
+void notify_of_idle_options(const Request& request) {
+  if (request.media.empty() || !request.notice) return;
+  for (const std::string_view option : given_media_options(request.options)) {
+    if (bears_on_any(option, request.media)) continue;
+    request.notice(fmt::format("{} has no effect here: it is for {}", option, option == "fps" ? "videos" : "pictures"));
+  }
+}
+
 std::vector<PlacedMedium> expand_placeholders(const LoadedModel& model, std::vector<Token>& prompt,
                                               std::span<const Media> media, const GenerationOptions& options) {
   const std::vector<Marker> markers = find_markers(model, media);
@@ -129,7 +145,7 @@ std::vector<PlacedMedium> expand_placeholders(const LoadedModel& model, std::vec
   }
   writer.add_tokens(cut.parts.back());
   prompt = std::move(writer).finish();
-  if (std::ssize(prompt) >= model.info.context) refuse_length(model, std::ssize(prompt));
+  if (std::ssize(prompt) >= model.info.context) refuse_length(model, media, std::ssize(prompt));
   return planned;
 }
 

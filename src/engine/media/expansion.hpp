@@ -20,4 +20,7 @@ struct PlacedMedium {
 std::vector<PlacedMedium> expand_placeholders(const LoadedModel& model, std::vector<Token>& prompt,
                                               std::span<const Media> media, const GenerationOptions& options);
 
+/// A notice and no refusal, since a chat or a server keeps its options for the media to come.
+void notify_of_idle_options(const Request& request);
+
 }  // namespace impasto

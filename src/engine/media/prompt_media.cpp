@@ -174,6 +174,7 @@ std::shared_ptr<PromptMedia> expand_media(const LoadedModel& model, Request& req
   for (const Media& medium : request.media) require_media(model, medium.kind());
   check_media_options(model, request.options);
   if (model.info.media.empty()) return nullptr;
+  notify_of_idle_options(request);
   auto media = std::make_shared<ExpandedMedia>(model, request);
   return request.media.empty() ? nullptr : media;
 }

@@ -78,9 +78,6 @@ class QwenVision : public Towers {
     patch_embed_ = load_kernel(weights / "patch_embed.proj", kernel, Channels::first);
   }
 
-  /// The features of all tokens, from the embeddings of their patches.
-  virtual Tensor forward(Pass& pass, Tensor x, Grid grid) const = 0;
-
   VisionAttention load_attention(const Weights& block, const Norm& norm1) const {
     return {norm1, tower_linear(block, "attn.qkv", 3 * width_, width_),
             tower_linear(block, "attn.proj", width_, width_)};
@@ -102,6 +99,9 @@ class QwenVision : public Towers {
   AxialRope rope_;
 
  private:
+  /// The features of all tokens, from the embeddings of their patches.
+  virtual Tensor forward(Pass& pass, Tensor x, Grid grid) const = 0;
+
   Linear patch_embed_;
 };
 
