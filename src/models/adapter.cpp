@@ -241,8 +241,9 @@ Adapter::Adapter(const std::filesystem::path& folder) : file(weights_in(folder))
 }
 
 std::string common_name(std::string_view name) {
-  constexpr std::array<std::string_view, 8> kWrappers = {"base_model", "model",  "language_model", "text_model",
-                                                         "base_layer", "linear", "embedding",      "switch_glu"};
+  constexpr std::array<std::string_view, 9> kWrappers = {"base_model",     "model",      "vision_model",
+                                                         "language_model", "text_model", "base_layer",
+                                                         "linear",         "embedding",  "switch_glu"};
   std::string common;
   while (!name.empty()) {
     std::string_view part = name.substr(0, name.find('.'));

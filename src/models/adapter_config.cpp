@@ -1,6 +1,7 @@
 #include "models/adapter_config.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 
@@ -22,7 +23,8 @@ bool starts_from_changed_weights(const Config& config) {
   } catch (const Error&) {
     return false;  // true or false, for the usual starts
   }
-  return start.starts_with("pissa") || start == "olora" || start == "corda" || start == "loftq" || start == "lora_ga";
+  constexpr std::array<std::string_view, 6> kKeepWeights = {"", "gaussian", "eva", "orthogonal", "mica", "nora"};
+  return std::ranges::count(kKeepWeights, start) == 0;
 }
 
 void check_peft(const Config& config) {

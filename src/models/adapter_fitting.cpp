@@ -238,6 +238,15 @@ MatrixFit::Branch AdapterFitting::keep_apart(std::span<const Placed> placed, std
   return branch;
 }
 
+void AdapterFitting::pass_over(std::string_view tensor) {
+  const std::string module = common_module(tensor);
+  if (module.ends_with(kHead) || module.ends_with("embed_tokens")) return;  // unused only because it is tied
+  used_.insert(module);
+  if (const auto found = adapter_->replacements.find(common_name(tensor)); found != adapter_->replacements.end()) {
+    used_.insert(found->second.name);
+  }
+}
+
 void AdapterFitting::finish() const {
   const auto refuse = [](std::string_view tensor) {
     fail(ErrorKind::bad_checkpoint, "the adapter's tensor {} matches nothing in this model; {}", quote(tensor),

@@ -44,6 +44,8 @@ class AdapterFitting {
   std::optional<Tensor> replacement(std::string_view name, const std::vector<int64_t>& shape);
   /// Whether the head differs from the table that it is tied to.
   bool unties(std::string_view table) const;
+  /// Lets the adapter change a tensor of the checkpoint that the model never uses, such as one of Gemma 3's tower.
+  void pass_over(std::string_view tensor);
   /// Refuses an adapter with a tensor that matched nothing.
   void finish() const;
 

@@ -308,20 +308,21 @@ void WeightStore::ignore(std::string prefix) { ignored_.push_back(std::move(pref
 
 void WeightStore::finish() {
   quantizer_.reset();
-  if (fitting_) fitting_->finish();
-  fitting_.reset();
   if (is_random()) return;
   for (const std::string& name : files_->names()) {
     const bool is_recomputed = name.ends_with("rotary_emb.inv_freq");  // older exports saved this buffer
     const std::string codes = name_of_codes(name);
-    if (tally_.used.contains(name) || is_recomputed || (options_.declared && is_calibration(name)) ||
-        std::ranges::any_of(ignored_, [&](const std::string& prefix) { return codes.starts_with(prefix); })) {
+    if (tally_.used.contains(name) || is_recomputed || (options_.declared && is_calibration(name))) continue;
+    if (std::ranges::any_of(ignored_, [&](const std::string& prefix) { return codes.starts_with(prefix); })) {
+      if (fitting_) fitting_->pass_over(name);
       continue;
     }
     fail(ErrorKind::bad_checkpoint,
          "tensor {} has no place in the model that config.json describes; use the config that came with these weights",
          quote(name));
   }
+  if (fitting_) fitting_->finish();
+  fitting_.reset();
   if (options_.progress && stored_bytes_copied_ > 0) options_.progress({kTask, files_->bytes(), files_->bytes()});
 }
 

@@ -31,6 +31,7 @@ CASES = {
     "experts": ("qwen3_moe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS}),
     "one kind of experts": ("qwen3_moe", {"target_modules": ["q_proj"], "target_parameters": EXPERTS[1:]}),
     "a nested text model": ("gemma4", {"target_modules": r".*language_model.*\.(q|k|down)_proj"}),
+    "also a tower that never runs": ("gemma3", {"target_modules": ["q_proj", "v_proj"]}),
     "encoder and decoder apart": (
         "diffusion_gemma",
         {"target_modules": r".*(decoder.*\.(q|down)|language_model.*\.(q|k|up))_proj", "use_dora": True},
@@ -159,6 +160,7 @@ Q_UP = Q_DOWN.replace("lora_A", "lora_B")
         (dict, {"use_dora": True}, "has no magnitudes"),
         (dict, {"peft_type": "IA3"}, "peft_type"),
         (dict, {"init_lora_weights": "pissa_niter_4"}, "init_lora_weights"),
+        (dict, {"init_lora_weights": "astra"}, "init_lora_weights"),
         (dict, {"alora_invocation_tokens": [1]}, "alora_invocation_tokens"),
         (dict, {"alpha_pattern": {"(": 2}}, "regular expression"),
     ],
