@@ -89,9 +89,10 @@ def load_in_mlx(family, model, drafter):
 
 def dflash_logits(model, drafter, text, rounds):
     import mlx.core as mx
-    from mlx_vlm.speculative.drafters import qwen3_dflash
+    from mlx_vlm.speculative.drafters import gemma4_dflash, qwen3_dflash
 
-    theirs, cache = load_in_mlx(qwen3_dflash, model, drafter)
+    family = gemma4_dflash if drafter.oracle["model_type"] == "gemma4" else qwen3_dflash
+    theirs, cache = load_in_mlx(family, model, drafter)
     hidden = hidden_rows(model, text, [layer + 1 for layer in theirs.config.target_layer_ids])
     seen = 0
     for length, drafts, _ in rounds:

@@ -214,6 +214,23 @@ TEST(Drafters, TheModelsOwnTwinIsAlwaysRightAtAnyTemperature) {
   EXPECT_FALSE(model.generate(idle).speculation);
 }
 
+TEST(DraftMemories, AreSharedOnlyAsTheModelsPagesAre) {
+  const auto cache = std::make_shared<PrefixCache>();
+  const auto engine = std::make_shared<Engine>(load_tiny(Tiny::causal));
+  const auto scope_of = [&](std::shared_ptr<PrefixCache> prefixes, const char* tenant = "") {
+    Order order = check_request(engine->model(), {1, 2}, {.apc_tenant = tenant});
+    order.prefix_cache = std::move(prefixes);
+    return DraftScope(Job(*engine, std::move(order)));
+  };
+  const DraftScope first = scope_of(cache);
+  EXPECT_TRUE(first.is_open() && first.is_shared_with(scope_of(cache)));
+  EXPECT_FALSE(first.is_shared_with(scope_of(cache, "other")));
+  EXPECT_FALSE(first.is_shared_with(scope_of(std::make_shared<PrefixCache>())));
+  EXPECT_FALSE(scope_of(nullptr).is_open() || scope_of(nullptr).is_shared_with(scope_of(nullptr)));
+  cache->clear();
+  EXPECT_FALSE(first.is_open() || first.is_shared_with(scope_of(cache)));
+}
+
 TEST(Drafters, ForAnotherModelAreLeftOutWithAWarning) {
   const std::vector<std::array<std::string, 3>> cases = {
       {"dflash", R"("hidden_size": 32,)", "a hidden size of 32, not 64"},

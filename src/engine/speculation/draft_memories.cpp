@@ -15,13 +15,14 @@ DraftMemories::DraftMemories(Backend& backend, std::span<const CacheGroup> group
   for (const CacheGroup& group : groups) pools_.emplace_back(backend, group);
 }
 
-DraftMemory& DraftMemories::open(std::string tenant, int most_entries) {
-  return open_.emplace_back(pools_, std::move(tenant), most_entries);
+DraftMemory& DraftMemories::open(DraftScope scope, int most_entries) {
+  closed_.remove_if([](const DraftMemory& memory) { return !memory.scope().is_open(); });
+  return open_.emplace_back(pools_, std::move(scope), most_entries);
 }
 
-void DraftMemories::close(DraftMemory& memory, bool may_stay) {
+void DraftMemories::close(DraftMemory& memory) {
   const auto place = std::ranges::find(open_, &memory, [](DraftMemory& each) { return &each; });
-  if (may_stay && memory.length() > 0) {
+  if (memory.scope().is_open() && memory.length() > 0) {
     closed_.splice(closed_.end(), open_, place);
   } else {
     open_.erase(place);

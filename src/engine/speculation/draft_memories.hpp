@@ -3,7 +3,6 @@
 #include <deque>
 #include <list>
 #include <span>
-#include <string>
 
 #include "engine/speculation/draft_memory.hpp"
 
@@ -15,8 +14,8 @@ class DraftMemories {
  public:
   DraftMemories(Backend& backend, std::span<const CacheGroup> groups);
 
-  DraftMemory& open(std::string tenant, int most_entries);
-  void close(DraftMemory& memory, bool may_stay);
+  DraftMemory& open(DraftScope scope, int most_entries);
+  void close(DraftMemory& memory);
 
   /// Of all memories together.
   void set_capacity(int entries);

@@ -32,7 +32,7 @@ void DraftMemory::forget_from(int position) {
 }
 
 int DraftMemory::count_shared(const DraftMemory& other, int end, int lookahead) const {
-  if (&other == this || other.tenant_ != tenant_) return 0;
+  if (&other == this || !scope_.is_shared_with(other.scope_)) return 0;
   const auto alike = static_cast<int>(std::ranges::mismatch(text_, other.text_).in1 - text_.begin());
   const int most = other.entry_of(std::min(end, alike - lookahead));
   return other.cache_.reusable(0, other.positions_, Blocks::causal(), most);

@@ -2,10 +2,10 @@
 
 #include <deque>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "cache/sequence_cache.hpp"
+#include "engine/speculation/draft_scope.hpp"
 
 namespace impasto {
 
@@ -13,10 +13,11 @@ namespace impasto {
 /// gaps: where the model took its own from a cache, or the drafter was at rest, or memory was short.
 class DraftMemory {
  public:
-  DraftMemory(std::deque<PagePool>& pools, std::string tenant, int most_entries)
-      : cache_(pools), tenant_(std::move(tenant)), most_entries_(most_entries) {}
+  DraftMemory(std::deque<PagePool>& pools, DraftScope scope, int most_entries)
+      : cache_(pools), scope_(std::move(scope)), most_entries_(most_entries) {}
 
   const SequenceCache& cache() const { return cache_; }
+  const DraftScope& scope() const { return scope_; }
   int most_entries() const { return most_entries_; }
   int length() const { return cache_.length(); }
   /// The position after the last entry's.
@@ -43,7 +44,7 @@ class DraftMemory {
 
  private:
   SequenceCache cache_;  // which is given the positions for tokens
-  std::string tenant_;
+  DraftScope scope_;
   int most_entries_;
   std::vector<int> positions_;
   std::vector<Token> text_;

@@ -77,10 +77,11 @@ Drafting::Drafting(const Order& order, std::shared_ptr<const DrafterCheckpoint> 
       checkpoint_(std::move(checkpoint)),
       settings_(settings_for(order.task.options, checkpoint_.get())) {}
 
-void Drafting::begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, int replies) {
+void Drafting::begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, DraftScope scope, int replies) {
   const Task& task = order_->task;
   if (settings_.most_copies > 0) lookup_.emplace(task.prompt, task.prompt_size() + order_->max_tokens);
   runner_ = runner;
+  scope_ = std::move(scope);
   policy_.emplace(settings_, passes, runner == nullptr ? nullptr : &runner->cost());
   situation_.replies = replies;
   set_taps(lane);
@@ -89,7 +90,7 @@ void Drafting::begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, i
 void Drafting::end() {
   lookup_.reset();
   if (memory_ == nullptr) return;
-  runner_->memories().close(*std::exchange(memory_, nullptr), !order_->task.options.no_prefix_cache);
+  runner_->memories().close(*std::exchange(memory_, nullptr));
 }
 
 bool Drafting::follow_pass(double seconds) {
@@ -103,9 +104,8 @@ bool Drafting::follow_pass(double seconds) {
 
 DraftCall* Drafting::prepare(Lane& lane, int replies, int& rows) {
   if (runner_ != nullptr && memory_ == nullptr) {
-    const GenerationOptions& options = order_->task.options;
-    const int most = options.max_kv_size.value_or(std::numeric_limits<int>::max());
-    memory_ = &runner_->memories().open(options.apc_tenant, std::min(most, checkpoint_->shape.network.context));
+    const int most = order_->task.options.max_kv_size.value_or(std::numeric_limits<int>::max());
+    memory_ = &runner_->memories().open(scope_, std::min(most, checkpoint_->shape.network.context));
   }
   PassRows tapped = std::exchange(lane.tapped, std::nullopt).value_or(PassRows{});
   tapped.end = std::min({tapped.end, exchange_.settled, static_cast<int>(exchange_.history.size()) - 1});

@@ -7,6 +7,7 @@
 #include "decode/speculation_policy.hpp"
 #include "engine/order.hpp"
 #include "engine/speculation/draft_call.hpp"
+#include "engine/speculation/draft_scope.hpp"
 
 namespace impasto {
 
@@ -24,7 +25,7 @@ class Drafting {
   DraftRunner* runner() const { return runner_; }
 
   /// As the reply is admitted. The runner is that of its checkpoint, and null without one.
-  void begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, int replies);
+  void begin(Lane& lane, const PassCosts& passes, DraftRunner* runner, DraftScope scope, int replies);
   /// Gives back what it holds of the runner's.
   void end();
 
@@ -49,6 +50,7 @@ class Drafting {
   std::optional<PromptLookup> lookup_;
   std::optional<DraftPolicy> policy_;
   DraftRunner* runner_ = nullptr;
+  DraftScope scope_;
   DraftMemory* memory_ = nullptr;
   DraftSituation situation_;
   DraftCall call_;

@@ -62,7 +62,7 @@ void Speculator::admit(Job& job) {
   reads_prompt_ = true;
   if (!job.drafting) return;
   const auto& checkpoint = job.drafting->checkpoint();
-  job.drafting->begin(job.lane, passes_, checkpoint ? &runner_for(checkpoint) : nullptr, replies_ + 1);
+  job.drafting->begin(job.lane, passes_, checkpoint ? &runner_for(checkpoint) : nullptr, DraftScope(job), replies_ + 1);
 }
 
 void Speculator::retire(Job& job) {

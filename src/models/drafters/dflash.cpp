@@ -1,6 +1,8 @@
 #include "models/drafters/dflash.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "core/error.hpp"
 #include "models/rope.hpp"
@@ -82,11 +84,14 @@ class DFlash : public DraftNetwork {
       throw DrafterMismatch(fmt::format("it was made for {} layers, not {}", layers, target.layers()));
     }
 
+    const int trained_block = holder("block_size").size("block_size", 16);
+    const bool is_gemma4 = config.text("model_type", "").starts_with("gemma4");
     shape = {.network = {sizes_.vocabulary, sizes_.context},
-             .block_size = fitting_block_size(holder("block_size").size("block_size", 16)),
+             .block_size = fitting_block_size(
+                 std::min(trained_block, holder("runtime_block_size").size("runtime_block_size", trained_block))),
              .taps = holder("target_layer_ids").counts("target_layer_ids"),
              .is_causal = nested.flag("causal", config.flag("dflash_query_causal", config.flag("is_causal", false))),
-             .mask_token = holder("mask_token_id").count("mask_token_id")};
+             .mask_token = holder("mask_token_id").count("mask_token_id", is_gemma4 ? std::optional(4) : std::nullopt)};
     if (shape.taps.empty() || std::ssize(shape.taps) > target.layers()) {
       nested.refuse("target_layer_ids", "it must list some of the model's layers");
     }

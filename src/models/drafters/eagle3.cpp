@@ -15,12 +15,13 @@ constexpr int kTaps = 3;
 
 /// The speculators library names the layers whose inputs are read, and SpecForge those whose outputs are.
 std::vector<int> read_taps(const Config& config, const DraftTarget& target) {
-  constexpr std::string_view kKey = "eagle_aux_hidden_state_layer_ids";
-  const Config holder = config.has(kKey) ? config : config.child("eagle_config");
-  if (!holder.has(kKey)) return {2, target.layers() / 2, target.layers() - 3};
-  std::vector<int> depths = holder.counts(kKey);
-  if (depths.size() != kTaps) holder.refuse(kKey, "it must name three layers");
-  for (int& depth : depths) depth += config.has(kKey) ? 0 : 1;
+  const std::string_view key =
+      config.counts("target_layer_ids").empty() ? "eagle_aux_hidden_state_layer_ids" : "target_layer_ids";
+  const Config holder = config.has(key) ? config : config.child("eagle_config");
+  if (!holder.has(key)) return {2, target.layers() / 2, target.layers() - 3};
+  std::vector<int> depths = holder.counts(key);
+  if (depths.size() != kTaps) holder.refuse(key, "it must name three layers");
+  for (int& depth : depths) depth += config.has(key) ? 0 : 1;
   return depths;
 }
 
