@@ -37,9 +37,11 @@ void add_load_flags(const Flags& flags, LoadOptions& load) {
 
 void add_reuse_flags(const Flags& flags, LoadOptions& load) {
   flags.value("--draft-model", load.draft_model, "Drafts tokens for the model to check: a folder or a Hub id");
-  flags.bytes("--cache-memory", load.prefix_cache.memory_bytes, "The most that cached prefixes may take on the device");
+  flags.bytes("--cache-memory", load.prefix_cache.memory_bytes,
+              "The most that cached prefixes may take on the device (default: a quarter of the room)");
   flags.value("--cache-dir", load.prefix_cache.directory, "Keeps prefixes in this folder too, for later runs");
-  flags.bytes("--cache-dir-size", load.prefix_cache.disk_bytes, "The most that this folder may hold (default: 10GB)");
+  flags.bytes("--cache-dir-size", load.prefix_cache.disk_bytes,
+              "The most that this folder may hold; 0 is no limit (default: 10GB)");
 }
 
 }  // namespace impasto::cli

@@ -19,13 +19,12 @@ bool read_side(std::string_view text, int& side) {
 }
 
 void read_size(const Json& json, Request& request) {
-  std::string text = json.is_string() ? lowercase(json.get<std::string>()) : "";
+  const std::string text = json.is_string() ? lowercase(json.get<std::string>()) : "";
   if (text == "auto") return;
-  constexpr std::string_view kTimes = "×";
-  if (const size_t sign = text.find(kTimes); sign != std::string::npos) text.replace(sign, kTimes.size(), "x");
-  const size_t cross = text.find('x');
+  const std::string_view sign = text.find('x') == std::string::npos ? "×" : "x";
+  const size_t cross = text.find(sign);
   if (cross == std::string::npos || !read_side(text.substr(0, cross), request.width.emplace()) ||
-      !read_side(text.substr(cross + 1), request.height.emplace())) {
+      !read_side(text.substr(cross + sign.size()), request.height.emplace())) {
     throw Mismatch{"WIDTHxHEIGHT, such as 1024x768"};
   }
 }

@@ -237,6 +237,7 @@ int run(GenerateCommand command) {
   if ((command.options.logprobs || command.options.top_logprobs) && !command.json) {
     fail(ErrorKind::invalid_argument, "logprobs are printed only with --json; add it");
   }
+  command.load.prefix_cache.enabled = !command.options.no_prefix_cache;
   const bool is_chat = command.chat;
   Session session(std::move(command));
   return is_chat ? session.converse() : session.answer_once();
