@@ -75,6 +75,7 @@ struct Result {
   int prompt_tokens = 0;
   double peak_memory = 0;      ///< In gigabytes.
   std::vector<Timing> stages;  ///< "text", "references", "denoising" and "decoding".
+  float last_guidance = 0;     ///< A preset lowers it for the last steps.
 
   /// With the prompt, the seed and the other settings as text chunks.
   std::string to_png() const;
@@ -115,7 +116,8 @@ struct PipelineMetrics {
 class Pipeline {
  public:
   /// Whatever is wrong with `first`, a request that the caller means to make, is refused before any weights are
-  /// fetched. With random_weights, the source may also be one JSON file that holds the configs.
+  /// fetched, and its caption writer is loaded too. With random_weights, the source may also be one JSON file that
+  /// holds the configs.
   static Pipeline load(const LoadOptions& options, const Request* first = nullptr);
 
   const Info& info() const;

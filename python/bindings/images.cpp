@@ -57,7 +57,9 @@ void bind_images(nb::module_& module) {
           WithoutGil());
   nb::class_<Pipeline>(module, "ImagePipeline")
       .def_static(
-          "load", [](const LoadOptions& options) { return Pipeline::load(options); }, WithoutGil())
+          "load",
+          [](const LoadOptions& options, const image::Request& first) { return Pipeline::load(options, &first); },
+          WithoutGil())
       .def("info", &Pipeline::info)
       .def("generate", &Pipeline::generate, WithoutGil());
 }

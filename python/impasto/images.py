@@ -123,11 +123,10 @@ def load_image_model(
     **keywords: Unpack[LoadKeywords],
 ) -> ImageModel:
     """A model that can edit serves both tasks, whichever it was loaded for."""
-    is_edit = _is_edit(task)
-    loaded = ImageModel(_core.ImagePipeline.load(load_options(model, revision, keywords)), os.fspath(model))
-    if is_edit and not loaded.config.can_edit:
-        raise InvalidArgumentError(f"{loaded.variant} cannot edit pictures; use {_core.default_image_model}")
-    return loaded
+    # With a request of that kind, a model that cannot serve it is refused before its weights are fetched.
+    pictures = [to_image(np.zeros((256, 256, 3), np.uint8))] if _is_edit(task) else []
+    first = _core.ImageRequest.make(to_json({"prompt": "Anything"}), pictures, reporter(None), notice)
+    return ImageModel(_core.ImagePipeline.load(load_options(model, revision, keywords), first), os.fspath(model))
 
 
 def _fields_of(request: str | ImageGenerationRequest | ImageEditRequest, keywords: dict[str, Any]) -> dict[str, Any]:

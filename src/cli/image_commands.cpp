@@ -2,6 +2,7 @@
 
 #include <array>
 #include <filesystem>
+#include <limits>
 #include <optional>
 
 #include <fmt/format.h>
@@ -31,6 +32,7 @@ constexpr std::array kImageFlags = {"--task",
 constexpr std::array kTextFlags = {"--system",
                                    "--chat",
                                    "--raw",
+                                   "--live",
                                    "--describe-schema",
                                    "--processor-kwargs",
                                    "--audio",
@@ -84,6 +86,9 @@ void read_references(const Flags& flags, image::Request& request) {
     fail(ErrorKind::invalid_argument, "{}",
          locations.empty() ? "--task edit has nothing to edit; add --image FILE"
                            : "--image names a picture to edit; add --task edit, or leave it out");
+  }
+  if (locations.empty() && request.reference_cache) {
+    fail(ErrorKind::invalid_argument, "--reference-cache is for --task edit; leave it out");
   }
   for (const std::string& location : locations) request.references.push_back(Media::open(MediaKind::image, location));
 }
@@ -148,14 +153,18 @@ image::Request read_image_defaults(const Flags& flags) {
 }
 
 int make_image(const Flags& flags, ImageCommand command) {
-  image::Request request = read_request(flags, fmt::format("{}", fmt::join(command.prompts, " ")));
+  const std::string prompt = fmt::format("{}", fmt::join(command.prompts, " "));
+  image::Request request = read_request(flags, prompt);
   if (command.prompts.empty() && request.prompt.empty()) {
     fail(ErrorKind::invalid_argument, "there is nothing to draw; give --prompt TEXT or --prompt-file FILE");
+  }
+  if (!command.prompts.empty() && request.prompt != prompt) {
+    fail(ErrorKind::invalid_argument, "--gen-kwargs has a prompt too; give only one");
   }
   read_references(flags, request);
   std::optional<fs::path> output;
   if (const auto word = last_word(flags, "--output")) output = expand_home(*word);
-  image::check_output(output.value_or(usual_output(request, 0)));
+  image::check_output(output.value_or(usual_output(request, std::numeric_limits<uint64_t>::max())));  // no name in use
 
   Source& source = command.load.source;
   choose_image_model(flags, source);

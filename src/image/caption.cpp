@@ -88,6 +88,7 @@ void warn_of_faults(const Request& request) {
 std::string make_caption(const Request& request, ImageSize size, const Model* writer) {
   std::string prompt(trimmed(without_bom(request.prompt)));
   if (is_caption(prompt)) {
+    if (!request.prompt_expansion_model.empty()) notify(request, "The prompt is a caption already, so none is written");
     warn_of_faults(request);
     return prompt;
   }

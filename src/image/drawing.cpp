@@ -43,11 +43,6 @@ class Drawing {
   /// Returns the number of tokens that were read.
   int read_text(const std::string& text) {
     std::vector<Token> tokens = tokenize(text);
-    if (is_ideogram() && std::ssize(tokens) > kMostCaptionTokens) {
-      fail(ErrorKind::invalid_argument,
-           "the caption has {} tokens, but Ideogram 4 takes at most {}; shorten the prompt", tokens.size(),
-           kMostCaptionTokens);
-    }
     if (!is_ideogram() && std::ssize(tokens) > kKleinTextRows) {
       if (request_.notice) {
         request_.notice(
@@ -118,9 +113,7 @@ class Drawing {
       std::ranges::transform(text, tokens.begin(), [&](unsigned char byte) { return byte % vocabulary; });
       return tokens;
     }
-    const Processor processor(pipeline_.text);
-    const std::array messages = {Message{"user", text}};
-    std::vector<Token> tokens = processor.encode(processor.apply_chat_template(messages), !is_ideogram());
+    std::vector<Token> tokens = tokenize_prompt(Processor(pipeline_.text), pipeline_.layout.design, text);
     if (tokens.empty() || std::max(std::ranges::max(tokens), pipeline_.padding) >= vocabulary) {
       fail(ErrorKind::bad_checkpoint,
            "the tokenizer in {} does not suit the text encoder; use the one that came with it",
@@ -156,6 +149,19 @@ class Drawing {
 
 }  // namespace
 
+std::vector<Token> tokenize_prompt(const Processor& processor, Design design, const std::string& text) {
+  if (!processor.has_chat_template()) {
+    fail(ErrorKind::bad_checkpoint, "the model's tokenizer has no chat template; get a complete copy of the model");
+  }
+  const std::array messages = {Message{"user", text}};
+  std::vector<Token> tokens = processor.encode(processor.apply_chat_template(messages), design != Design::ideogram);
+  if (design == Design::ideogram && std::ssize(tokens) > kMostCaptionTokens) {
+    fail(ErrorKind::invalid_argument, "the caption has {} tokens, but Ideogram 4 takes at most {}; shorten the prompt",
+         tokens.size(), kMostCaptionTokens);
+  }
+  return tokens;
+}
+
 Result draw(LoadedPipeline& pipeline, const Request& request, const Plan& plan, const std::string& text,
             std::vector<Timing>* phases) {
   Result result{.prompt = request.prompt,
@@ -164,7 +170,8 @@ Result draw(LoadedPipeline& pipeline, const Request& request, const Plan& plan, 
                 .steps = plan.steps(),
                 .guidance = plan.guidance.front(),
                 .sampler_preset = plan.preset,
-                .variant = pipeline.info.variant};
+                .variant = pipeline.info.variant,
+                .last_guidance = plan.guidance.back()};
   Stopwatch clock;
   const auto end_stage = [&](const char* name) {
     result.stages.push_back({name, clock.seconds()});

@@ -105,6 +105,7 @@ std::string Result::to_json(const std::filesystem::path& path) const {
               {"height", image.height},
               {"steps", steps},
               {"guidance", Json::parse(fmt::format("{}", guidance))},
+              {"last_guidance", Json::parse(fmt::format("{}", last_guidance))},
               {"sampler_preset", or_null(sampler_preset)},
               {"variant", variant},
               {"prompt_tokens", prompt_tokens},

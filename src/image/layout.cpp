@@ -93,9 +93,16 @@ fs::path locate_small_decoder(const Source& pipeline, bool with_weights) {
   return locate_checkpoint(request);
 }
 
+/// Its index may name the plain pipeline. A whole copy has this file, which is not fetched from the Hub.
+bool is_published_kv(FileSource& files, const Source& source) {
+  return files.has("flux-2-klein-9b-kv.safetensors") ||
+         lowercase(source.model) == "black-forest-labs/flux.2-klein-9b-kv";
+}
+
 Layout read_folder(const fs::path& folder, const Source& source, bool with_weights) {
   FolderSource files(folder);
-  const Design design = find_design(files);
+  Design design = find_design(files);
+  if (design == Design::klein && is_published_kv(files, source)) design = Design::klein_kv;
   Layout layout = layout_of(design, design == Design::bonsai ? Config() : Config::load(folder / kPipelineFile));
   if (design != Design::ideogram && files.has(kSchedulerFile)) {
     check_klein_scheduler(Config::load(folder / kSchedulerFile));

@@ -201,10 +201,6 @@ std::unique_ptr<LoadedPipeline> load_pipeline(const LoadOptions& options,
   const Layout& layout = pipeline->layout;
   check(layout);
   pipeline->info = describe(layout);
-  if (layout.design == Design::klein && options.source.notice && lowercase(options.source.model).ends_with("9b-kv")) {
-    options.source.notice(
-        "This model's configs do not ask for cached references; if it is klein 9b-kv, edit with --reference-cache");
-  }
   for (const auto& [component, source] : layout.components) {
     if (!options.random_weights) pipeline->files.emplace(component, WeightFiles::open(source.folder));
   }

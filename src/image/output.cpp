@@ -79,6 +79,7 @@ std::string Result::to_png() const {
                                 {"steps", std::to_string(steps)},
                                 {"guidance", fmt::format("{}", guidance)},
                                 {"model", variant}};
+  if (last_guidance != guidance) texts.push_back({"last_guidance", fmt::format("{}", last_guidance)});
   if (!revised_prompt.empty()) texts.push_back({"revised_prompt", revised_prompt});
   if (!sampler_preset.empty()) texts.push_back({"sampler_preset", sampler_preset});
   return encode_png(image, texts);
@@ -109,6 +110,9 @@ fs::path save(const Result& result, const fs::path& path, IfPresent if_present) 
 
   const DraftName draft(folder);
   OutputFile file(draft.path());
+  if (const fs::file_status old = status(path, error); replaces && exists(old)) {
+    permissions(draft.path(), old.permissions(), error);  // a private file stays private
+  }
   file.write(result.to_png());
   file.finish();
   fs::path name = replaces ? path : claim_free_name(path);

@@ -1,16 +1,30 @@
 #include <algorithm>
 #include <atomic>
 
+#include "checkpoint/file_source.hpp"
+#include "core/turnstile.hpp"
 #include "image/caption.hpp"
 #include "image/drawing.hpp"
 #include "image/references.hpp"
-#include "image/turnstile.hpp"
+#include "models/families.hpp"
 
 namespace impasto::image {
 namespace {
 
 bool needs_writer(const Request& request) {
   return !request.prompt_expansion_model.empty() && !is_caption(request.prompt);
+}
+
+/// All that can be known before the writer has written.
+void check_caption(Request request, const Plan& plan, const Layout& layout) {
+  if (needs_writer(request)) {
+    const auto folder = locate_checkpoint(request_for({request.prompt_expansion_model}, FileSet::config));
+    find_family(Config::load(folder / kConfigFile));
+  } else if (!layout.tokenizer.empty()) {
+    request.notice = nullptr;
+    const Processor processor(std::make_shared<const TextModel>(layout.tokenizer));
+    tokenize_prompt(processor, layout.design, make_caption(request, plan.size, nullptr));
+  }
 }
 
 }  // namespace
@@ -34,7 +48,7 @@ struct Pipeline::State {
   int threads = 0;
   std::optional<Model> writer;
   std::string writer_name;
-  Turnstile turnstile;
+  Turnstile turnstile{1};
   std::atomic<uint64_t> images = 0;
   std::atomic<uint64_t> steps = 0;
 };
@@ -49,9 +63,10 @@ Pipeline Pipeline::load(const LoadOptions& options, const Request* first) {
   state->threads = options.threads;
   state->loaded = load_pipeline(options, [&](const Layout& layout) {
     if (first == nullptr) return;
-    make_plan(*first, layout);
-    if (needs_writer(*first)) locate_checkpoint(request_for({first->prompt_expansion_model}, FileSet::config));
+    const Plan plan = make_plan(*first, layout);
+    if (layout.design == Design::ideogram) check_caption(*first, plan, layout);
   });
+  if (first != nullptr && needs_writer(*first)) state->writer_for(*first);
   return Pipeline(std::move(state));
 }
 

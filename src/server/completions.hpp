@@ -3,12 +3,12 @@
 #include <functional>
 #include <vector>
 
+#include "core/turnstile.hpp"
 #include "impasto/server.hpp"
 #include "server/admission.hpp"
 #include "server/choice.hpp"
 #include "server/http.hpp"
 #include "server/metrics.hpp"
-#include "server/turnstile.hpp"
 
 namespace impasto::server {
 

@@ -56,6 +56,21 @@ std::string item_of(const image::Result& result, bool wants_url) {
   return item + "}";
 }
 
+image::Request without_schedule(image::Request request) {
+  request.sampler_preset.clear();
+  request.steps.reset();
+  request.guidance.reset();
+  return request;
+}
+
+/// A client's preset stands for steps and guidance of its own.
+void fill_in_schedule(image::Request& request, const image::Request& defaults) {
+  if (!request.sampler_preset.empty()) return;
+  request.sampler_preset = defaults.sampler_preset;
+  if (!request.steps) request.steps = defaults.steps;
+  if (!request.guidance) request.guidance = defaults.guidance;
+}
+
 }  // namespace
 
 std::string Images::describe(std::string_view name, int64_t created) const {
@@ -83,7 +98,7 @@ bool Images::read_own_field(ImageOrder& order, std::string_view name, const std:
 }
 
 ImageOrder Images::read_generation(Field body) const {
-  ImageOrder order{defaults_};
+  ImageOrder order{without_schedule(defaults_)};
   order.request.prompt = body.require("prompt").text();
   const auto take = [&](std::string_view name) {
     if (const auto field = body.take(name))
@@ -125,7 +140,7 @@ ImageOrder Images::read_edit_form(std::string_view content_type, std::string_vie
   }
   upload.check_body_besides(picture_bytes);
 
-  ImageOrder order{defaults_};
+  ImageOrder order{without_schedule(defaults_)};
   order.request.prompt.clear();
   std::vector<Media>& pictures = order.request.references;
   for (const FormPart& part : parts) {
@@ -147,6 +162,7 @@ ImageOrder Images::read_edit_form(std::string_view content_type, std::string_vie
 
 void Images::answer(ImageOrder order, Exchange& exchange, Admission::Ticket& ticket) const {
   image::Request& request = order.request;
+  fill_in_schedule(request, defaults_);
   image::check_request(request);
   ticket.grow_to(order.count);
   std::vector<std::string> warnings;

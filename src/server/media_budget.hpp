@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "server/turnstile.hpp"
+#include "core/turnstile.hpp"
 
 namespace impasto::server {
 

@@ -55,8 +55,6 @@ class Combinations : public testing::TestWithParam<std::tuple<Decoding, Device>>
 TEST_P(Combinations, WarmEqualsCold) {
   const char* wanted = std::getenv("IMPASTO_COMBINATIONS");
   int hits = 0;
-  int packed = 0;
-  int parted = 0;
   for (int round = 0; round < (wanted != nullptr ? std::stoi(wanted) : 6); ++round) {
     if (round % 3 == 2) restart(pick<uint64_t>({0, 6 * kPageBytes}));
     const char* format = pick({"{}", R"({"kv_bits": 8, "kv_group_size": 16, "quantized_kv_start": 141})",
@@ -71,16 +69,12 @@ TEST_P(Combinations, WarmEqualsCold) {
     for (size_t index = 0; index < requests.size(); ++index) {
       Request cold = requests[index];
       set_options(cold.options, R"({"no_prefix_cache": true, "prefill_step_size": null})");
-      const bool is_same = results[index].token_ids == model->generate(cold).token_ids;
-      EXPECT_TRUE(is_same || cold.options.kv_bits) << "request " << index << " of round " << round;
-      packed += cold.options.kv_bits ? 1 : 0;
-      parted += is_same ? 0 : 1;
+      EXPECT_EQ(results[index].token_ids, model->generate(cold).token_ids)
+          << "request " << index << " of round " << round;
       hits += results[index].cached_tokens > 0 ? 1 : 0;
     }
   }
   EXPECT_GT(hits, 2);
-  // The last bit of a product depends on its number of rows. Once in a while that gives a key another code.
-  EXPECT_LE(parted, 1 + packed / 100);
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -84,7 +84,8 @@ def draw_request(dice, drafters, setting):
     request = {"prompt": prompt, "options": options}
     drafter = dice.choice([None, "lookup", *drafters])
     if drafter:
-        options |= {"draft_always": dice.random() < 0.7, "draft_block_size": dice.choice([2, 5])}
+        # Otherwise the clock decides the rows of a pass, and with them a last bit that can give a key another code.
+        options |= {"draft_always": dice.random() < 0.7 or "kv_bits" in plain, "draft_block_size": dice.choice([2, 5])}
     if drafter == "lookup":
         options["draft_kind"] = "lookup"
     elif drafter:
@@ -104,14 +105,10 @@ def test_warm_equals_cold_and_speculative_equals_plain(probe, checkpoints, tmp_p
         batch = [draw_request(dice, drafters, dice.choice(settings[-2:])) for _ in range(dice.choice([1, 2, 4]))]
         answer = probe.send(requests=[request for request, _ in batch])
         for (request, plain), result in zip(batch, answer["results"], strict=True):
-            is_same = result["token_ids"] == probe.generate(request["prompt"], **plain)["token_ids"]
-            assert is_same or "kv_bits" in plain, (round_, request)
-            seen.update(packed="kv_bits" in plain, parted=not is_same)
+            assert result["token_ids"] == probe.generate(request["prompt"], **plain)["token_ids"], (round_, request)
             seen.update(cached=result["cached_tokens"], accepted=result.get("accepted_tokens") or 0)
         seen.update(disk=answer["disk_cached_tokens"])
     assert min(seen["cached"], seen["accepted"], seen["disk"]) > 0, seen
-    # The last bit of a product depends on its number of rows. Once in a while that gives a key another code.
-    assert seen["parted"] <= 1 + seen["packed"] // 100, seen
 
 
 def bounded_reply(probe, folder, size, chunk):

@@ -57,11 +57,17 @@ def test_an_edit_takes_the_size_of_its_first_picture(impasto, pipelines, tmp_pat
 def test_a_flag_caches_references_where_the_configs_do_not(impasto, pipelines, tmp_path):
     edit = {"task": "edit", "image": pipelines / "small.png", "seed": 3}
     by_config = make(impasto, tmp_path, pipelines / "kv", **edit)[1].tobytes()
-    (tmp_path / "klein-9b-kv").symlink_to(pipelines / "klein")
-    _, plain, log = make(impasto, tmp_path, "klein-9b-kv", **edit)
-    assert "--reference-cache" in log
-    assert plain.tobytes() != by_config
+    copy = shutil.copytree(pipelines / "klein", tmp_path / "klein-9b-kv")
+    assert make(impasto, tmp_path, copy, **edit)[1].tobytes() != by_config
+    (copy / "flux-2-klein-9b-kv.safetensors").touch()
+    assert make(impasto, tmp_path, copy, **edit)[1].tobytes() == by_config
     assert make(impasto, tmp_path, pipelines / "klein", reference_cache=True, **edit)[1].tobytes() == by_config
+
+
+def test_a_private_output_stays_private(impasto, pipelines, tmp_path):
+    (tmp_path / "mine.png").touch(0o600)
+    make(impasto, tmp_path, pipelines / "klein", output="mine.png")
+    assert (tmp_path / "mine.png").stat().st_mode & 0o777 == 0o600
 
 
 def test_quantized_weights_draw_nearly_the_same(impasto, pipelines, tmp_path):
@@ -209,6 +215,8 @@ class TestHub:
             ("org/ideogram", {"quantize": 4}, "quantized already"),
             ("org/ideogram", {"size": "256x2048"}, "within 6 to 1"),
             ("org/ideogram", {"prompt": '{"a": '}, "starts like a caption"),
+            ("org/ideogram", {"prompt": "fox " * 300}, "at most 2048"),
+            ("org/ideogram", {"prompt_expansion_model": "klein/vae"}, "model_type"),
             ("org/ideogram", {"task": "edit", "image": "wide.png"}, "cannot edit"),
             ("org/ideogram", {"prompt_expansion_model": "org/absent"}, "org/absent"),
         ],

@@ -43,6 +43,16 @@ def test_generations_are_the_command_lines(server, impasto, pipelines, tmp_path)
     assert server.metric("images_total") >= 2
 
 
+def test_a_clients_preset_outranks_the_servers_steps(impasto, pipelines):
+    with Server(impasto, pipelines / "ideogram", output_modality="image", steps=1, size="256x256") as server:
+        usual, turbo = (
+            picture_of(server.post(GENERATIONS, {"prompt": "A fox"} | fields)["data"][0]["b64_json"]).text
+            for fields in ({}, {"sampler_preset": "V4_TURBO_12"})
+        )
+    assert (usual["steps"], usual.get("last_guidance")) == ("1", None)
+    assert (turbo["steps"], turbo.get("last_guidance")) == ("12", "3")
+
+
 def test_edits_come_as_forms_or_as_json(server, impasto, pipelines, tmp_path):
     paths = [pipelines / "wide.png", pipelines / "small.png"]
     expected = from_command_line(impasto, pipelines, tmp_path / "a.png", task="edit", image=paths, seed=4)

@@ -1,11 +1,11 @@
-#include "server/turnstile.hpp"
+#include "core/turnstile.hpp"
 
 #include <optional>
 #include <stdexcept>
 
 #include <gtest/gtest.h>
 
-namespace impasto::server {
+namespace impasto {
 namespace {
 
 TEST(Turnstile, HoldsBackThoseBeyondItsWidthAndForgetsThoseWhoGiveUp) {
@@ -20,4 +20,4 @@ TEST(Turnstile, HoldsBackThoseBeyondItsWidthAndForgetsThoseWhoGiveUp) {
 }
 
 }  // namespace
-}  // namespace impasto::server
+}  // namespace impasto

@@ -1,9 +1,9 @@
-#include "server/turnstile.hpp"
+#include "core/turnstile.hpp"
 
 #include <algorithm>
 #include <chrono>
 
-namespace impasto::server {
+namespace impasto {
 
 Turnstile::Turn::Turn(Turnstile& turnstile) : turnstile_(&turnstile) {
   const std::scoped_lock lock(turnstile.mutex_);
@@ -12,7 +12,9 @@ Turnstile::Turn::Turn(Turnstile& turnstile) : turnstile_(&turnstile) {
 
 // As it delegates, the destructor runs if `check` throws.
 Turnstile::Turn::Turn(Turnstile& turnstile, const std::function<void()>& check) : Turn(turnstile) {
-  while (!comes_soon()) check();
+  while (!comes_soon()) {
+    if (check) check();
+  }
 }
 
 Turnstile::Turn::~Turn() {
@@ -29,4 +31,9 @@ bool Turnstile::Turn::comes_soon() {
   });
 }
 
-}  // namespace impasto::server
+int Turnstile::threads() const {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<int>(line_.size());
+}
+
+}  // namespace impasto
