@@ -154,7 +154,11 @@ std::vector<Token> tokenize_prompt(const Processor& processor, Design design, co
     fail(ErrorKind::bad_checkpoint, "the model's tokenizer has no chat template; get a complete copy of the model");
   }
   const std::array messages = {Message{"user", text}};
-  std::vector<Token> tokens = processor.encode(processor.apply_chat_template(messages), design != Design::ideogram);
+  // Qwen3's template adds an empty thought when thinking is off. klein was trained with that, and Ideogram asks for
+  // none.
+  const ChatOptions options{.enable_thinking = design == Design::ideogram};
+  std::vector<Token> tokens =
+      processor.encode(processor.apply_chat_template(messages, options), design != Design::ideogram);
   if (design == Design::ideogram && std::ssize(tokens) > kMostCaptionTokens) {
     fail(ErrorKind::invalid_argument, "the caption has {} tokens, but Ideogram 4 takes at most {}; shorten the prompt",
          tokens.size(), kMostCaptionTokens);

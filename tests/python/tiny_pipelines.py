@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from tiny_models import VOCABULARY, edit_json, write_tokenizer
+from tiny_models import CHAT_TEMPLATE, VOCABULARY, edit_json, write_tokenizer
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
+# As in Qwen3's, only thinking that is expressly off adds anything.
+TEMPLATE = CHAT_TEMPLATE.replace("enable_thinking %}<think>", "enable_thinking is false %}<think></think>")
 HIDDEN, CHANNELS = 64, 128
 TEXT = {
     "vocab_size": VOCABULARY,
@@ -159,7 +161,7 @@ def write_vae(folder, config=VAE):
 def write_rest(folder, **index):
     (folder / "tokenizer").mkdir()
     write_tokenizer(folder / "tokenizer")
-    edit_json(folder / "tokenizer/tokenizer_config.json", pad_token="<|endoftext|>")
+    edit_json(folder / "tokenizer/tokenizer_config.json", pad_token="<|endoftext|>", chat_template=TEMPLATE)
     edit_json(folder / "model_index.json", **index)
     return folder
 
