@@ -112,7 +112,8 @@ NamedBytes read_location(MediaKind kind, std::string_view location, const MediaA
 }
 
 std::string for_messages(std::string_view name) {
-  const bool is_phrase = name.starts_with("the ") && name.find_first_not_of(std::string(kLetters) + " ") == name.npos;
+  const bool is_phrase =
+      name.starts_with("the ") && name.find_first_not_of(std::string(kLetters) + " ") == std::string_view::npos;
   return is_phrase ? std::string(name) : quote(name);
 }
 

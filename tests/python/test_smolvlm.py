@@ -1,7 +1,6 @@
-"""The published SmolVLM-256M models, end to end. IMPASTO_THOROUGH=1 adds the pictures that take minutes on a CPU."""
+"""The published SmolVLM-256M models, end to end."""
 
 import functools
-import os
 
 import numpy as np
 import pytest
@@ -34,7 +33,6 @@ PICTURES = [
     ("still.gif", (256, 341), "P", {}, False),
     ("plain.bmp", (1000, 250), "RGB", {}, True),
 ]
-THOROUGH = os.environ.get("IMPASTO_THOROUGH") == "1"
 
 
 @functools.lru_cache(maxsize=1)
@@ -59,8 +57,6 @@ def draw_scene(size, number, shift=0.0):
 
 @pytest.mark.parametrize("number", range(len(PICTURES)), ids=[name for name, *_ in PICTURES])
 def test_greedy_answers_equal_transformers(on_device, tmp_path, number):
-    if number > 0 and not THOROUGH:
-        pytest.skip("takes up to a minute; set IMPASTO_THOROUGH=1")
     name, size, mode, saving, splits = PICTURES[number]
     draw_scene(size, number).convert(mode).save(tmp_path / name, **saving)
     messages = [turn(medium("image", tmp_path / name), QUESTION)]
@@ -72,7 +68,6 @@ def test_greedy_answers_equal_transformers(on_device, tmp_path, number):
     assert ours["token_ids"] == greedy_tokens(model, inputs, 20)
 
 
-@pytest.mark.skipif(not THOROUGH, reason="takes half a minute; set IMPASTO_THOROUGH=1")
 @pytest.mark.parametrize("name", [SMOLVLM, SMOLVLM2])
 def test_a_short_video(on_device, tmp_path, name):
     frames = [np.asarray(draw_scene((320, 240), 0, step / 20)) for step in range(10)]

@@ -88,6 +88,7 @@ int64_t Demuxer::seek(void* self, int64_t offset, int whence) {
 void Demuxer::open() {
   constexpr int kBufferBytes = 1 << 16;
   constexpr int kMostStreams = 64;
+  // NOLINTNEXTLINE(readability-qualified-auto): FFmpeg 4 takes it as mutable
   auto* demuxer = library().av_find_input_format(demuxer_of(file_.format));
   if (demuxer == nullptr) {
     fail(ErrorKind::unsupported, "the installed FFmpeg cannot open {}; install a complete one", file_.name);

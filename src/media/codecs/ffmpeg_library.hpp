@@ -31,7 +31,7 @@ namespace impasto::av {
 /// FFmpeg's functions, under their own names.
 struct Library {
 #define IMPASTO_DECLARE(name) decltype(&::name) name;  // NOLINT(bugprone-macro-parentheses)
-  IMPASTO_FFMPEG_FUNCTIONS(IMPASTO_DECLARE)
+  IMPASTO_FFMPEG_FUNCTIONS(IMPASTO_DECLARE)            // NOLINT(readability-identifier-naming)
 #undef IMPASTO_DECLARE
 };
 
