@@ -8,7 +8,7 @@
 namespace impasto {
 
 std::filesystem::path locate_adapter(const std::string& adapter, const Source& model) {
-  const std::filesystem::path path = expand_home(adapter);
+  std::filesystem::path path = expand_home(adapter);
   std::error_code ignored;
   if (is_directory(path, ignored)) return path;
   if (exists(path, ignored)) {

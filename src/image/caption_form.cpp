@@ -58,8 +58,8 @@ bool is_colour(const Json& value) {
 
 bool is_box(const Json& value) {
   const auto is_coordinate = [](const Json& item) { return item.is_number_unsigned() && item <= kMostCoordinate; };
-  return value.is_array() && value.size() == 4 && std::all_of(value.begin(), value.end(), is_coordinate) &&
-         value[0] < value[2] && value[1] < value[3];
+  return value.is_array() && value.size() == 4 && std::ranges::all_of(value, is_coordinate) && value[0] < value[2] &&
+         value[1] < value[3];
 }
 
 /// Empty if the value is what it should be, as far as can be told without looking into objects.
@@ -71,8 +71,7 @@ std::string expectation(const Json& value, const Member& member) {
     case Kind::tag: return value == std::string(member.tag) ? "" : R"("obj" or "text")";
     case Kind::box: return is_box(value) ? "" : "[top, left, bottom, right] in whole numbers up to 1000, with an area";
     case Kind::palette:
-      if (value.is_array() && std::ssize(value) <= member.most_colours &&
-          std::all_of(value.begin(), value.end(), is_colour)) {
+      if (value.is_array() && std::ssize(value) <= member.most_colours && std::ranges::all_of(value, is_colour)) {
         return {};
       }
       return fmt::format("a list of at most {} colours, each as #RRGGBB in upper case", member.most_colours);

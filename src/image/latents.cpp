@@ -53,7 +53,7 @@ Image download_picture(const Workspace& space, const Plane& plane) {
     values.resize(part.elements());
     space.backend().download(values.data(), part.data, values.size() * sizeof(float));
     require_finite(values);
-    next = std::transform(values.begin(), values.end(), next, [](float value) { return to_level(value); });
+    next = std::ranges::transform(values, next, [](float value) { return to_level(value); }).out;
   }
   return picture;
 }

@@ -27,8 +27,8 @@ class Completions {
   int length_of(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   Request request_for(const CompletionRequest& request, const std::vector<Token>& prompt) const;
   std::vector<Choice> start(const CompletionRequest& request, const CompletionWriter& writer) const;
-  void run(std::vector<Choice>& choices, Exchange& exchange, const std::function<void()>& check,
-           const std::function<void()>& on_first_token);
+  static void run(std::vector<Choice>& choices, Exchange& exchange, const std::function<void()>& check,
+                  const std::function<void()>& on_first_token);
 
   Model model_;
   const ServerOptions* options_;

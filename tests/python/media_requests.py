@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from tiny_models import assert_close
 
 PROBE = Path("tests") / "media_request_probe"
 
@@ -99,3 +100,18 @@ def write_video(path, frames, fps):
         for frame in [*(av.VideoFrame.from_ndarray(frame, "rgb24") for frame in frames), None]:
             container.mux(stream.encode(frame))
     return path
+
+
+def assert_devices_agree(first, second, folder, messages, **options):
+    """The towers' features, the reply and its likeliest tokens, in float32."""
+    outcomes = []
+    for product in (first, second):
+        with Session(product, folder) as session:
+            ours = session.ask(messages, inspect=True, seed=3, top_logprobs=5, **options)
+        features = np.concatenate([run["features"] for run in ours["runs"]])
+        top = np.array([[each["logprob"] for each in position["top"]] for position in ours["token_logprobs"]])
+        outcomes.append((ours["token_ids"], features, top))
+    (tokens, *numbers), (expected_tokens, *expected) = outcomes
+    assert tokens == expected_tokens
+    for ours, theirs in zip(numbers, expected, strict=True):
+        assert_close(ours, theirs)

@@ -9,7 +9,7 @@ import modilify_oracle
 import numpy as np
 import pytest
 import torch
-from media_requests import Session, draw_noise, medium, turn, write_video
+from media_requests import Session, assert_devices_agree, draw_noise, medium, turn, write_video
 from philox import noise_canvas
 from PIL import Image
 from tiny_models import VOCABULARY, assert_close, edit_json
@@ -108,6 +108,19 @@ def test_several_media_of_every_kind(on_device, checkpoints, media, name):
         assert len(ours["token_ids"]) == 4
         assert_as_transformers(session, checkpoints[name], [turn(media.sliver)])
         assert_as_transformers(session, checkpoints[name], [turn(STORY)])
+
+
+@pytest.mark.parametrize("name", QWEN + GEMMA)
+def test_cuda_follows_the_cpu(impasto_cuda, impasto, checkpoints, media, name):
+    messages = mixed_conversation(name, media)
+    assert_devices_agree(impasto_cuda, impasto, checkpoints[name].folder, messages, prefill_step_size=CHUNK)
+
+
+@pytest.mark.parametrize("decoder", ["block", "rolling"])
+def test_diffusion_on_cuda_follows_the_cpu(impasto_cuda, impasto, checkpoints, media, decoder):
+    messages = [turn(STORY, media.wide, media.small, STORY, media.halves)]
+    options = {"decoder": decoder, "max_tokens": CANVAS, "max_denoising_steps": 1, "prefill_step_size": CHUNK}
+    assert_devices_agree(impasto_cuda, impasto, checkpoints["diffusion gemma"].folder, messages, **options)
 
 
 @pytest.mark.parametrize("name", ["qwen2.5", "qwen3", "gemma4 small"])
@@ -283,14 +296,25 @@ def test_diffusion_gemma_sees_pictures(on_device, checkpoints, media, decoder):
         assert "video" in session.refusal([turn(media.video)])
 
 
-def test_modilify_sees_pictures(on_device, media, tmp_path):
+def save_modilify(folder):
     oracle = modilify_oracle.Modilify(
         modilify_oracle.TEXT | {"use_bidirectional_attention": "vision"},
         vision_config=GEMMA_VISION | {"standardize": True},
         image_token_id=FIRST_ADDED + 2,
     )
     randomize_towers(oracle.trunk)
-    write_processor(oracle.save(tmp_path), "modilify")
+    write_processor(oracle.save(folder), "modilify")
+    return oracle
+
+
+def test_modilify_on_cuda_follows_the_cpu(impasto_cuda, impasto, media, tmp_path):
+    save_modilify(tmp_path)
+    options = {"temperature": 0, "diffusion_max_canvas_length": 20, "max_denoising_steps": 6, "max_tokens": 200}
+    assert_devices_agree(impasto_cuda, impasto, tmp_path, [turn(media.wide, STORY, media.small)], **options)
+
+
+def test_modilify_sees_pictures(on_device, media, tmp_path):
+    oracle = save_modilify(tmp_path)
     messages = [turn(media.wide, STORY, media.small)]
     inputs = process(read_processor(tmp_path, "modilify"), messages)
     steps = list(oracle.steps(inputs["input_ids"][0].tolist(), 6, seed=5, rows=20, media=inputs))

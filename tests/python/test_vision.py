@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import quantized_models as q
-from media_requests import Session, draw_noise, joined, medium, turn, write_video
+from media_requests import Session, assert_devices_agree, draw_noise, joined, medium, turn, write_video
 from PIL import Image
 from product import flags
 from tiny_models import assert_close, edit_json
@@ -276,3 +276,10 @@ def test_smolvlm_in_mlxs_layout_and_quantized(on_device, models, picture, tmp_pa
     assert np.array_equal(ours["logprobs"], ask(oracle.folder, quantize="4")["logprobs"])
     assert not np.array_equal(ours["logprobs"], plain["logprobs"])
     assert_close(ours["runs"][0]["features"], plain["runs"][0]["features"])
+
+
+@pytest.mark.parametrize("name", ["idefics3", "smolvlm", "nanollava"])
+def test_cuda_follows_the_cpu(impasto_cuda, impasto, models, nanollava, picture, name):
+    folder = nanollava if name == "nanollava" else models[name].folder
+    messages = [turn(picture(131, 47), LONG_TEXT, picture(29, 200))]
+    assert_devices_agree(impasto_cuda, impasto, folder, messages, prefill_step_size=100)

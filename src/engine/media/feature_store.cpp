@@ -15,14 +15,14 @@ std::shared_ptr<Features> FeatureStore::use(const std::string& key) {
 }
 
 std::shared_ptr<Features> FeatureStore::find(const std::string& key) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::shared_ptr<Features> features = use(key);
   if (!features) ++statistics_.misses;
   return features;
 }
 
 std::shared_ptr<Features> FeatureStore::find_again(const std::string& key) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   std::shared_ptr<Features> features = use(key);
   if (features) --statistics_.misses;
   return features;
@@ -31,7 +31,7 @@ std::shared_ptr<Features> FeatureStore::find_again(const std::string& key) {
 void FeatureStore::add(const std::string& key, std::shared_ptr<Features> features) {
   uint64_t bytes = 0;
   for (const std::vector<float>& run : *features) bytes += run.size() * sizeof(float);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (bytes > most_bytes_ || by_key_.contains(key)) return;
   entries_.push_front({key, std::move(features), bytes});
   by_key_[key] = entries_.begin();
@@ -44,14 +44,14 @@ void FeatureStore::add(const std::string& key, std::shared_ptr<Features> feature
 }
 
 void FeatureStore::clear() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   by_key_.clear();
   entries_.clear();
   statistics_.bytes = 0;
 }
 
 VisionCache::Statistics FeatureStore::statistics() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   statistics_.entries = static_cast<int>(entries_.size());
   return statistics_;
 }
