@@ -105,6 +105,9 @@ def test_the_command_refuses_bad_media_before_it_looks_for_the_model(impasto, fi
     assert "SmolVLM-256M-Instruct" in refusal(image=files.cat["path"])
     (tmp_path / "config.json").write_bytes((tiny_llama / "config.json").read_bytes())
     assert "takes no image input" in refusal(image=files.cat["path"], model=tmp_path)
+    deaf = Checkpoint("qwen3", tmp_path / "deaf").folder
+    (deaf / "model.safetensors").unlink()
+    assert "takes no audio input" in refusal(image=files.cat["path"], audio=files.bark["path"], model=deaf)
 
 
 def uri_of(part):

@@ -109,7 +109,11 @@ bool wants_live_view(const GenerateCommand& command, const Model& model) {
 
 Model load_model(const GenerateCommand& command) {
   const Source& source = command.load.source;
-  if (!command.media.empty() && source.model != kDefaultVisionModel) refuse_media_early(source, command.media[0].first);
+  // The last is of the rarest kind. The default model is known to take pictures and video.
+  if (!command.media.empty() &&
+      (source.model != kDefaultVisionModel || command.media.back().first == MediaKind::audio)) {
+    refuse_media_early(source, command.media.back().first);
+  }
   return Model::load(command.load);
 }
 

@@ -4,7 +4,7 @@
 
 namespace impasto {
 
-/// Refuses media for a family that reads text alone. It fetches only the config, so that no weights come in vain.
+/// Refuses a kind of medium that the model cannot take, without fetching its weights.
 void refuse_media_early(const Source& source, MediaKind kind);
 
 }  // namespace impasto
