@@ -5,6 +5,7 @@
 #include "engine/text_model.hpp"
 #include "media/source.hpp"
 #include "models/families.hpp"
+#include "models/towers/towers.hpp"
 
 namespace impasto {
 
