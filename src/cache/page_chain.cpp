@@ -6,8 +6,8 @@
 namespace impasto {
 
 PageChain::PageChain(const Digest& scope, std::span<const Entry> entries) : entries_(entries) {
-  // A back end is free to change the order within a page from one release to the next.
-  before_.push_back(Hasher().value(PageFiles::kVersion).text(IMPASTO_VERSION).digest(scope).finish());
+  // The version also stands for the order in which each back end fills a page.
+  before_.push_back(Hasher().value(PageFiles::kVersion).digest(scope).finish());
   const auto length = static_cast<int>(entries.size());
   for (int page = 0; page + 1 < pages_for(length); ++page) before_.push_back(key(page, length));
 }

@@ -7,12 +7,17 @@ import json
 import os
 import random
 import shutil
+import struct
 import subprocess
 import time
 
+import numpy as np
 import pytest
+import torch
+import transformers as hf
 from product import flags
 from tiny_drafters import LAYER, save_model
+from tiny_models import assert_close, random_tokens
 
 KILLS = int(os.environ.get("IMPASTO_KILLS", "5"))
 PAGES = 6
@@ -98,3 +103,21 @@ def test_a_process_that_is_killed_as_it_writes_leaves_a_usable_folder(impasto, m
         if kills == KILLS:
             return
     pytest.fail(f"only {kills} processes were caught writing")
+
+
+def test_format_1_stays_as_it_is(api, tiny_llama, tmp_path):
+    """Users have such files. A change that fails here needs a new version, and must still read this one."""
+    prompt = random_tokens(64)
+    model, processor = api.load(tiny_llama, device="cpu", dtype="float32", cache_dir=tmp_path)
+    api.generate(model, processor, prompt, max_tokens=1)
+    model.apc_manager.flush()
+    (path,) = tmp_path.glob("*.impasto-kv")
+    content = path.read_bytes()
+    magic, version, track, key, size = struct.unpack_from("<8sII32sQ", content)
+    assert (magic, version, size) == (b"IMPASTKV", 1, len(content) - 64)
+    assert path.name == f"{key.hex()}-{track}.impasto-kv"
+
+    with torch.no_grad():
+        cache = hf.AutoModelForCausalLM.from_pretrained(tiny_llama)(torch.tensor([prompt])).past_key_values
+    heads = [torch.cat([each.values[0].flatten(1), each.keys[0].mT.flatten(1)], 1) for each in cache.layers]
+    assert_close(np.frombuffer(content, "<f4", offset=64), torch.cat(heads).flatten())
