@@ -166,7 +166,9 @@ def test_ctrl_c_ends_a_reply(build_dir, tiny_llama):
     script = f"""
 import impasto
 model, processor = impasto.load({str(tiny_llama)!r}, device="cpu")
-left_running = impasto.stream_generate(model, processor, "a", stopping_criteria=lambda token: False)
+# Of another model, as a Ctrl-C that falls into its criterion would end that reply alone.
+other = impasto.load({str(tiny_llama)!r}, device="cpu")
+left_running = impasto.stream_generate(*other, "a", stopping_criteria=lambda token: False)
 impasto.generate(model, processor, "a", max_tokens=60000, ignore_eos=True, verbose=True)
 """
     with subprocess.Popen(

@@ -38,7 +38,8 @@ PICTURES = [
 @functools.lru_cache(maxsize=1)
 def load(name):
     model = hf.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
-    return model, hf.AutoProcessor.from_pretrained(name)
+    # Not AutoProcessor, which gives mlx-vlm's once another test has imported that.
+    return model, (hf.Idefics3Processor if name == SMOLVLM else hf.SmolVLMProcessor).from_pretrained(name)
 
 
 def greedy_tokens(model, inputs, count):
