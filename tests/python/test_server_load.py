@@ -125,6 +125,7 @@ def test_replicas_behind_a_router(impasto, tmp_path):
             return [replica.metric("requests_total", route=CHAT) for replica in replicas]
 
         cached = [ask("a", turn).usage.prompt_tokens_details.cached_tokens for turn in range(6)]
+        wait_until(lambda: sum(served()) >= 6)  # a request is counted after its reply has left
         assert sorted(served()) == [0, 6]
         assert min(cached[1:]) > 100
 
